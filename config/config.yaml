@@ -1,0 +1,26 @@
+# The demo: what Snakemake runs when it is given no --configfile. docs/config.md lists every key.
+output_dir: results
+machine: local
+
+matmul:
+  # Each is timed against the unquantized baseline. The baseline row, timed against its own copy, shows the noise.
+  quantization_config_recipe_names: [baseline, int8wo, int8dq, int4wo-32, float8dq-row, mxfp8]
+  timing:
+    max_time_s: 1 # Short, for a quick first run. The default gives tighter intervals.
+  model_params:
+    # One projection, from a single decoded token to a small prefill.
+    - name: projection
+      device: auto
+      high_precision_dtype: torch.bfloat16
+      matrix_shapes:
+        - name: custom
+          shapes: [[1, 1024, 1024], [4, 1024, 1024], [16, 1024, 1024], [64, 1024, 1024]] # [M, K, N]
+
+    # int8 weights pay only once torch.compile fuses their conversion into the product.
+    - name: decode_compiled
+      device: auto
+      use_torch_compile: true
+      quantization_config_recipe_names: [int8wo]
+      matrix_shapes:
+        - name: custom
+          shapes: [[1, 2048, 2048]]

@@ -1,0 +1,65 @@
+"""The whole config. These models are the one source of defaults, schema and reference."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import field_validator
+
+from infersweep import studies
+from infersweep.core.errors import InputError
+from infersweep.core.schema import Name, Section, validate
+from infersweep.core.yamlfile import read_yaml
+from infersweep.studies.matmul.config import Matmul
+
+
+class Config(Section):
+    output_dir: Path = Path("results")
+    """Where everything is written. A relative path starts at the working directory."""
+    machine: Name = "local"
+    """A label stored with every row. Each label has its own measurements."""
+    matmul: Matmul | None = None
+    """Quantized and sparse matmuls. With its keys at top level instead, a file in torchao's format is a whole config."""
+
+    @field_validator("output_dir")
+    @classmethod
+    def _usable_by_snakemake(cls, path: Path) -> Path:
+        path = path.expanduser()
+        if set(str(path)) & set("{}\n\0"):
+            raise ValueError(f"Snakemake cannot use {str(path)!r}. Choose a path without braces or line breaks")
+        if path.exists() and not path.is_dir():
+            raise ValueError(f"{str(path)!r} is a file. Choose a folder")
+        return path
+
+    @property
+    def sections(self) -> dict[str, Any]:
+        return {name: section for name in studies.NAMES if (section := getattr(self, name))}
+
+
+class _TorchaoConfig(Matmul, Config):
+    """The matmul keys at top level. Validating that as it stands makes errors give the paths that the user wrote."""
+
+
+def names_a_study(data: Mapping[str, Any]) -> bool:
+    return not data.keys().isdisjoint({*studies.NAMES, *Matmul.model_fields})
+
+
+def parse_config(data: object, source: str = "The config") -> Config:
+    flat = [key for key in data if key in Matmul.model_fields] if isinstance(data, Mapping) else []
+    if flat and isinstance(data, Mapping) and "matmul" in data:
+        raise InputError(f"{source} has a matmul section, and {', '.join(flat)} at top level. Move that under matmul.")
+    if flat:
+        whole = validate(_TorchaoConfig, data, source)
+        section = Matmul.model_construct(**{key: getattr(whole, key) for key in Matmul.model_fields})
+        config = Config.model_construct(
+            **{key: getattr(whole, key) for key in Config.model_fields} | {"matmul": section}
+        )
+    else:
+        config = validate(Config, {} if data is None else data, source)
+    if not config.sections:
+        raise InputError(f"{source} asks for nothing. Add a section: {', '.join(studies.NAMES)}.")
+    return config
+
+
+def load_config(path: Path) -> Config:
+    return parse_config(read_yaml(path), str(path))

@@ -1,0 +1,1 @@
+"""What every study stands on: cases, records, the store, supervised workers, leases and timing."""

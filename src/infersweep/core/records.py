@@ -1,0 +1,76 @@
+"""The stored result of a case. docs/outputs.md describes the format, which later releases must keep reading."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from infersweep.core.cases import Case
+
+FORMAT = 1
+
+Status = Literal["ok", "skipped", "failed"]
+Kind = Literal["measured", "emulated", "estimated", "computed", "imported"]
+
+
+class _Stored(BaseModel):
+    # An exact result has an infinite SQNR, which strict JSON can hold only as a string.
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+class Metric(_Stored):
+    value: int | float
+    unit: str
+    low: float | None = None
+    high: float | None = None
+
+
+class Outcome(_Stored):
+    """What a study says about one case."""
+
+    status: Status = "ok"
+    kind: Kind | None = None
+    reason: str = ""
+    notes: list[str] = []
+    """Why a figure that stands deserves caution."""
+    metrics: dict[str, Metric] = {}
+    details: dict[str, Any] = {}
+    samples: dict[str, list[float]] = {}
+
+
+class Host(_Stored):
+    cpu: str
+    cores: int
+    gpus: list[str]
+
+    def __str__(self) -> str:
+        return " + ".join([f"{self.cpu} ({self.cores} cores)", *self.gpus])
+
+
+class Record(Outcome):
+    """An outcome with its provenance."""
+
+    format: int = FORMAT
+    tool: str
+    study: str
+    key: str
+    spec: dict[str, Any]
+    machine: str
+    host: Host
+    hostname: str
+    versions: dict[str, str | None]
+    load_average: float
+    started_at: float
+    """Seconds since the Unix epoch."""
+    duration_s: float
+
+
+@dataclass(frozen=True)
+class Result:
+    """A requested row with the record that answers it."""
+
+    case: Case
+    record: Record
+    attachments: Path
+    """The folder of files that the case saved, if it saved any."""

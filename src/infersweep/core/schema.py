@@ -1,0 +1,92 @@
+"""What config models share: the base class, common field types, and errors in the user's terms."""
+
+import difflib
+import re
+import reprlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from infersweep.core.errors import InputError
+
+_SHOWN_PROBLEMS = 10
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True, allow_inf_nan=False
+    )
+
+
+def _refuse_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, got {str(value).lower()}")
+    return value
+
+
+Count = Annotated[int, Field(gt=0), BeforeValidator(_refuse_boolean)]
+Index = Annotated[int, Field(ge=0), BeforeValidator(_refuse_boolean)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_refuse_boolean)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def nearest(value: object, valid: Iterable[str]) -> str:
+    choices = {choice.lower(): choice for choice in valid}
+    return choices[difflib.get_close_matches(str(value).lower(), choices, n=1, cutoff=0)[0]]
+
+
+def not_one_of(what: str, value: object, valid: Sequence[str]) -> str:
+    return f"unknown {what} {reprlib.repr(value)}. Did you mean {nearest(value, valid)!r}? Valid: {', '.join(valid)}"
+
+
+def require_unique_names(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{count} entries are named {name!r}. Give each its own name")
+
+
+def validate(model: type[Model], data: object, source: str) -> Model:
+    """Reports every problem in one message, each with its key's path."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problems = [f"  {_path(each['loc'])}: {_explain(model, each)}" for each in error.errors()]
+    if len(problems) > _SHOWN_PROBLEMS:
+        problems[_SHOWN_PROBLEMS:] = [f"  ... and {len(problems) - _SHOWN_PROBLEMS} more"]
+    raise InputError("\n".join([f"{source} cannot be used:", *problems]))
+
+
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    """The models that a field's type mentions, through lists and unions."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from models_in(argument)
+
+
+def _path(location: Sequence[int | str]) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".") or "top level"
+
+
+def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
+    value, context = error["input"], error.get("ctx", {})
+    match error["type"]:
+        case "extra_forbidden":
+            for key in error["loc"][:-1]:
+                if isinstance(key, str):
+                    model = next(models_in(model.model_fields[key].annotation))
+            return not_one_of("key", error["loc"][-1], list(model.model_fields))
+        case "literal_error":
+            return not_one_of("value", value, re.findall(r"'([^']*)'", context["expected"]))
+        case "value_error":
+            return str(context["error"])
+        case "missing":
+            return "this is required"
+        case "model_type":
+            return f"expected keys and values, got {reprlib.repr(value)}"
+    return f"{error['msg'][0].lower()}{error['msg'][1:]}, got {reprlib.repr(value)}"

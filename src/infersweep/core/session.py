@@ -1,0 +1,97 @@
+"""The child process that runs cases, and what it offers to a study's runner.
+
+A runner is a module with a context manager `open_session(setup, workspace)`. That takes the lease, prepares what the
+cases share, and yields a function from a `Case` to an `Outcome`.
+"""
+
+import importlib
+import multiprocessing
+import os
+import signal
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from infersweep.core import leases
+from infersweep.core.cases import Case
+from infersweep.core.errors import CaseFailed, CaseSkipped, InputError
+from infersweep.core.records import Outcome
+from infersweep.core.store import Store
+
+RunCase = Callable[[Case], Outcome]
+
+_EXTRA_OF_MODULE = {"torch": "torch", "torchao": "torch"}
+
+
+@dataclass(frozen=True)
+class Workspace:
+    store: Store
+    measure_after: float
+    """Whatever was stored before this time is measured again."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    outcome: Outcome
+    worker_is_fit: bool = True
+
+
+def serve(pipe: Connection, runner: str, setup: dict[str, Any], workspace: Workspace, log: Path) -> None:
+    """Replies once when the session is open, then once for each case, until it is sent None."""
+    _isolate(log)
+    with ExitStack() as stack:
+        try:
+            with leases.shared_host():  # Importing torch would disturb another job's timing.
+                module = importlib.import_module(runner)
+            run_case: RunCase = stack.enter_context(module.open_session(setup, workspace))
+        except Exception as error:
+            pipe.send(_explain(error, log))
+            return
+        pipe.send(Reply(Outcome()))
+        while case := pipe.recv():
+            print(f"--- {case.name}: {case.label}", flush=True)
+            try:
+                reply = Reply(run_case(case))
+            except Exception as error:
+                reply = _explain(error, log)
+            pipe.send(reply)
+
+
+def _isolate(log: Path) -> None:
+    # A process group of its own lets a time-out also end the compilers and servers that a case started.
+    os.setpgid(0, 0)
+    with log.open("ab") as stream:
+        os.dup2(stream.fileno(), 1)
+        os.dup2(stream.fileno(), 2)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # When memory runs out, spare the supervisor.
+    threading.Thread(target=_die_with_supervisor, daemon=True).start()
+
+
+def _die_with_supervisor() -> None:
+    supervisor = multiprocessing.parent_process()
+    assert supervisor
+    supervisor.join()
+    os.killpg(0, signal.SIGKILL)
+
+
+def _explain(error: Exception, log: Path) -> Reply:
+    if isinstance(error, CaseSkipped):
+        return Reply(Outcome(status="skipped", reason=str(error)))
+    if isinstance(error, CaseFailed | InputError):
+        return Reply(Outcome(status="failed", reason=str(error)))
+    traceback.print_exception(error)
+    words = " ".join(str(error).split())[:300]
+    if isinstance(error, ModuleNotFoundError) and error.name in _EXTRA_OF_MODULE:
+        reason = f"{error.name} is not installed. Install infersweep with its [{_EXTRA_OF_MODULE[error.name]}] extra."
+    elif isinstance(error, MemoryError) or "out of memory" in words or "can't allocate memory" in words:
+        reason = f"Out of memory ({words or 'MemoryError'}). Use a smaller case or a larger device."
+    else:
+        reason = f"{type(error).__name__}: {words.rstrip('.')}. The traceback is in {log}."
+    # After an unforeseen error the process cannot be trusted: a CUDA error, for one, poisons its context.
+    return Reply(Outcome(status="failed", reason=reason), worker_is_fit=False)

@@ -1,0 +1,68 @@
+"""Medians with 95% intervals that assume no distribution."""
+
+import functools
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from infersweep.core.records import Metric
+
+# With five samples even the smallest and the largest enclose the median only 93.75% of the time.
+MIN_SAMPLES = 6
+_BLOCKS = 9
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+    @property
+    def relative_error(self) -> float:
+        return max(self.high - self.value, self.value - self.low) / self.value
+
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(self.value * factor, self.low * factor, self.high * factor)
+
+    def into(self, amount: float) -> "Estimate":
+        """The amount divided by this estimate: a rate from a time."""
+        return Estimate(amount / self.value, amount / self.high, amount / self.low)
+
+    def metric(self, unit: str) -> Metric:
+        return Metric(value=self.value, unit=unit, low=self.low, high=self.high)
+
+
+def median_of(samples: Sequence[float]) -> Estimate:
+    """The sign test's interval, for independent samples."""
+    if len(samples) < MIN_SAMPLES:
+        raise ValueError(f"a 95% interval needs {MIN_SAMPLES} samples, got {len(samples)}")
+    ordered = sorted(samples)
+    outside = _samples_outside(len(ordered))
+    return Estimate(statistics.median(ordered), ordered[outside], ordered[-1 - outside])
+
+
+def median_of_series(samples: Sequence[float]) -> Estimate:
+    """For samples in time order. Neighbours share the host's mood, so the interval also spans that of block medians."""
+    plain = median_of(samples)
+    count = len(samples)
+    if count < 2 * _BLOCKS:
+        return plain
+    blocks = median_of(
+        [
+            statistics.median(samples[count * block // _BLOCKS : count * (block + 1) // _BLOCKS])
+            for block in range(_BLOCKS)
+        ]
+    )
+    return Estimate(plain.value, min(plain.low, blocks.low), max(plain.high, blocks.high))
+
+
+@functools.cache
+def _samples_outside(count: int) -> int:
+    """The largest k with P(Binomial(count, 1/2) <= k) <= 2.5%, in exact integers."""
+    k, ways, total, all_ways = -1, 1, 1, 2**count
+    while 40 * total <= all_ways:
+        k += 1
+        ways = ways * (count - k) // (k + 1)
+        total += ways
+    return k

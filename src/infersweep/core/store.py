@@ -1,0 +1,56 @@
+"""The case store: one JSON file for each case and hardware. A good record is never deleted."""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from infersweep.core.errors import InputError
+from infersweep.core.files import write_atomically
+from infersweep.core.records import FORMAT, Record
+
+
+@dataclass(frozen=True)
+class Store:
+    """One study's records. Timings are filed under their hardware, so another machine never finds them."""
+
+    folder: Path
+    hardware: str
+
+    def path(self, key: str) -> Path:
+        return self.folder / f"{key}-{self.hardware}.json"
+
+    def attachments(self, key: str) -> Path:
+        return self.path(key).with_suffix("")
+
+    def get(self, key: str) -> Record | None:
+        """A damaged record is set aside, so that its case runs again."""
+        try:
+            record = read_record(self.path(key))
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            record = None
+        if record and record.key == key:
+            return record
+        self._set_aside(key, "damaged")
+        return None
+
+    def put(self, record: Record) -> None:
+        earlier = self.get(record.key)
+        if earlier and earlier.status == "ok":
+            self._set_aside(record.key, "replaced")
+        write_atomically(self.path(record.key), record.model_dump_json())
+
+    def _set_aside(self, key: str, why: str) -> None:
+        path = self.path(key)
+        write_atomically(self.folder / why / f"{path.stem}-{time.time_ns()}.json", path.read_bytes())
+        if why == "damaged":
+            path.unlink()
+
+
+def read_record(path: Path) -> Record:
+    data = json.loads(path.read_bytes())
+    if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
+        raise InputError(f"{path} has format {data['format']}, and this release reads {FORMAT}. Upgrade infersweep.")
+    return Record.model_validate(data)

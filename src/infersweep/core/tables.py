@@ -1,0 +1,58 @@
+"""Writes CSV tables that are safe to open in a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from infersweep.core.files import write_atomically
+from infersweep.core.records import Result
+
+Row = dict[str, Any]
+
+PROVENANCE_COLUMNS = ("machine", "hardware", "versions", "measured_at", "record")
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(columns)
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    write_atomically(path, text.getvalue())
+
+
+def common_cells(result: Result) -> Row:
+    """What every table can say about a case, with its details and metrics under their own names."""
+    case, record = result.case, result.record
+    return {
+        "study": record.study,
+        "name": case.name,
+        "case": case.label,
+        "kind": record.kind,
+        "status": record.status,
+        "reason": record.reason,
+        "note": " ".join(record.notes),
+        "machine": record.machine,
+        "hardware": str(record.host),
+        "versions": ", ".join(f"{name} {version}" for name, version in record.versions.items() if version),
+        "measured_at": datetime.fromtimestamp(record.started_at, UTC).isoformat(timespec="seconds"),
+        "record": f"cases/{record.study}/{result.attachments.name}.json",
+        **case.tags,
+        **record.details,
+        **{name: metric.value for name, metric in record.metrics.items()},
+    }
+
+
+def interval_cells(result: Result, metric: str, low: str, high: str) -> Row:
+    found = result.record.metrics.get(metric)
+    return {low: found.low, high: found.high} if found else {}
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return "" if value != value else repr(float(f"{value:.7g}"))
+    if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))):
+        return f"'{value}"  # A spreadsheet would run it as a formula.
+    return value

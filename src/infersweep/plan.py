@@ -1,0 +1,91 @@
+"""From a config and the state of its output folder to the jobs that bring that folder up to date.
+
+Whatever should make a job run again is in the name of one of its outputs. So the right jobs run whatever the file
+times say, and with or without .snakemake/.
+"""
+
+import secrets
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from infersweep import studies
+from infersweep.config import Config
+from infersweep.core.cases import Case, Expansion, Shard
+from infersweep.core.files import digest, digest_bytes
+from infersweep.core.host import hardware_behind
+from infersweep.core.receipts import is_settled
+from infersweep.core.supervisor import ShardJob
+
+
+@dataclass(frozen=True)
+class StudyJob:
+    """What a study's table and plots are made from."""
+
+    study: str
+    output_dir: Path
+    cases: list[Case]
+    receipts: list[Path]
+    version: str
+    """Changes with the cases, their records and the code."""
+
+    def stamp(self, product: str) -> Path:
+        return self.output_dir / "jobs" / self.study / f"{product}-{self.version}.done"
+
+
+@dataclass(frozen=True)
+class ReportJob:
+    output_dir: Path
+    studies: list[StudyJob]
+    resolved_config: str
+    warnings: list[str]
+    version: str
+
+    def stamp(self, product: str) -> Path:
+        return self.output_dir / "jobs" / f"{product}-{self.version}.done"
+
+
+@dataclass(frozen=True)
+class Plan:
+    shards: list[ShardJob]
+    report: ReportJob
+
+
+def make_plan(config: Config, forced: Collection[str] = ()) -> Plan:
+    """The studies in `forced` are measured again."""
+    code = _code_digest()
+    shard_jobs, study_jobs, warnings = [], [], []
+    for study, section in config.sections.items():
+        expansion: Expansion = studies.part(study, "cases").expand(section, config.machine)
+        receipts = sorted((config.output_dir / "jobs" / study).glob("*.json"))
+        jobs = [_shard_job(config, study, shard, receipts, study in forced) for shard in expansion.shards]
+        rows = [[case.key, case.name, case.label, case.tags] for case in expansion.cases]
+        version = digest([code, rows, [job.receipt.name for job in jobs]])
+        study_jobs.append(StudyJob(study, config.output_dir, expansion.cases, [job.receipt for job in jobs], version))
+        shard_jobs += jobs
+        warnings += expansion.warnings
+    resolved = config.model_dump_json(exclude_none=True)
+    version = digest([resolved, [job.version for job in study_jobs]])
+    return Plan(shard_jobs, ReportJob(config.output_dir, study_jobs, resolved, warnings, version))
+
+
+def _shard_job(config: Config, study: str, shard: Shard, receipts: list[Path], forced: bool) -> ShardJob:
+    # `local` means the machine in front of the user, so results copied from another do not count for it.
+    planned_on = hardware_behind(shard.device) if config.machine == "local" else None
+    prefix = f"{shard.name}-{digest(sorted({case.key for case in shard.cases}))[:10]}-"
+    latest = next((path for path in reversed(receipts) if path.name.startswith(prefix)), None)
+    if latest and not forced and is_settled(latest, config.output_dir, planned_on):
+        receipt = latest
+    else:
+        # A name that no file has yet is what makes Snakemake run the job.
+        receipt = config.output_dir / "jobs" / study / f"{prefix}{int(time.time() * 1e3):x}{secrets.token_hex(1)}.json"
+    log = config.output_dir / "logs" / study / f"{receipt.stem}.log"
+    return ShardJob(
+        study, shard, config.machine, config.output_dir, receipt, log, planned_on, time.time() if forced else 0
+    )
+
+
+def _code_digest() -> str:
+    """Of the whole package: a list of the modules that tables and plots use would go stale."""
+    return digest([digest_bytes(path.read_bytes()) for path in sorted(Path(__file__).parent.rglob("*.py"))])

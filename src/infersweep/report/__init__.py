@@ -1,0 +1,1 @@
+"""What is made from all the studies together: results.csv and the closing summary."""

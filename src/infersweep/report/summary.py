@@ -1,0 +1,55 @@
+"""The few lines that end a run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from infersweep import studies
+from infersweep.core.records import Result
+
+_SHOWN_REASONS = 8
+_SHOWN_CASES = 3
+
+
+def summarise(results: Mapping[str, Sequence[Result]], warnings: Sequence[str], output_dir: Path) -> str:
+    lines: list[str] = []
+    for study, own in results.items():
+        counts = Counter(result.record.kind or result.record.status for result in own)
+        lines.append(
+            f"{study}: {_cases(len(own))}: " + ", ".join(f"{count:,} {what}" for what, count in counts.items())
+        )
+        lines += [f"  {finding}" for finding in studies.part(study, "table").findings(own)]
+    everything = [result for own in results.values() for result in own]
+    hosts = dict.fromkeys(str(each.record.host) for each in everything if each.record.kind in ("measured", "emulated"))
+    if hosts:
+        lines.append(f"Measured on {'different hardware: ' if len(hosts) > 1 else ''}{'; '.join(hosts)}.")
+    lines += [f"Warning: {warning}" for warning in warnings]
+    lines += _by_reason("Skipped:", [result for result in everything if result.record.status == "skipped"])
+    failed = [result for result in everything if result.record.status == "failed"]
+    lines += _by_reason("Failed (the same command retries these alone):", failed)
+    lines += ["", "Open:", f"  {output_dir / 'results.csv'}"]
+    for study, own in results.items():
+        lines.append(f"  {output_dir / 'tables' / study}.csv")
+        if any(result.record.status == "ok" for result in own):
+            lines.append(f"  {output_dir / 'plots' / study}/")
+    return "\n".join(lines) + "\n"
+
+
+def _by_reason(title: str, results: Sequence[Result]) -> Iterator[str]:
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for result in results:
+        groups[result.record.reason].append(f"{result.case.name}: {result.case.label}")
+    if groups:
+        yield from ("", title)
+    for reason, labels in list(groups.items())[:_SHOWN_REASONS]:
+        yield f"  {_cases(len(labels))}: {reason}"
+        if results[0].record.status == "failed":
+            yield from (f"    {label}" for label in labels[:_SHOWN_CASES])
+            if len(labels) > _SHOWN_CASES:
+                yield f"    ... and {len(labels) - _SHOWN_CASES:,} more"
+    if len(groups) > _SHOWN_REASONS:
+        yield f"  ... and {len(groups) - _SHOWN_REASONS:,} more reasons, in results.csv"
+
+
+def _cases(count: int) -> str:
+    return f"{count:,} case{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Quantized and sparse matmuls, timed against their unquantized baseline."""

@@ -1,0 +1,148 @@
+"""Expands the `matmul` section into cases and shards."""
+
+import functools
+import os
+import shutil
+import sysconfig
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from infersweep.core.cases import MAX_CASES, Case, Expansion, Keyer, Shard
+from infersweep.core.errors import InputError
+from infersweep.core.host import versions_of
+from infersweep.recipes.kernels import OPTIONAL_PACKAGES
+from infersweep.recipes.names import parse_recipe, parse_sparsity
+from infersweep.studies.matmul.config import Entry, Matmul
+from infersweep.studies.matmul.shapes import Shape
+from infersweep.studies.matmul.spec import METHOD, Spec
+
+Pair = tuple[str, str | None]
+
+_LIBRARIES = ("torch", "torchao", "triton")
+_PAIRED_WITH_2_4 = ("baseline", "marlin", "int8dq", "float8dq")
+# Starting a worker takes longer than a case below this size, so all of those share one.
+_SMALL_FLOPS = 2**34
+_SMALL_PARAMETERS = 2**24
+
+
+def expand(section: Matmul, machine: str) -> Expansion:
+    cases: list[Case] = []
+    groups: defaultdict[tuple[str, str], list[Case]] = defaultdict(list)
+    warnings = []
+    for index, entry in enumerate(section.model_params):
+        recipes, sparsities = _recipe_lists(section, entry)
+        pairs = pair_recipes(recipes, sparsities)
+        if not pairs:
+            raise InputError(
+                f"matmul.model_params[{index}] has nothing to run. "
+                "List a recipe, such as baseline, under quantization_config_recipe_names."
+            )
+        warnings += [
+            f"{entry.name}: {unused} has no row. It pairs only with baseline, int8dq and float8dq: list one of them."
+            for unused in sparsities
+            if all(unused != sparsity for _, sparsity in pairs)
+        ]
+        shapes = list(dict.fromkeys(shape for source in entry.matrix_shapes for shape in source.generate()))
+        if len(cases) + len(shapes) * len(pairs) * len(entry.compile_modes) > MAX_CASES:
+            raise InputError(
+                f"matmul.model_params[{index}] takes the run past the limit of {MAX_CASES:,} cases. Split it."
+            )
+        for shape, spec in _specs(section, entry, shapes, pairs):
+            case = Case(
+                key=_keyer(machine, spec.quantization, bool(spec.compile_mode))(vars(spec)),
+                spec=vars(spec),
+                name=str(entry.name),
+                label=f"{shape.name} {spec.m}x{spec.k}x{spec.n} {recipe_label(spec.quantization, spec.sparsity)} "
+                + ("compiled" if spec.compile_mode else "eager"),
+                tags={"shape_name": shape.name},
+                timeout_s=section.timing.timeout_s,
+            )
+            cases.append(case)
+            groups[spec.device, _size_class(spec)].append(case)
+    shards = [
+        Shard(
+            name=f"{device.replace(':', '')}-{size}",
+            runner="infersweep.studies.matmul.run",
+            setup={"device": device, "threads": section.timing.threads},
+            cases=members,
+            libraries=(*_LIBRARIES, "gemlite", "mslk"),
+            device=device,
+        )
+        for (device, size), members in groups.items()
+    ]
+    return Expansion(cases, shards, tuple(warnings))
+
+
+def pair_recipes(recipes: Sequence[str], sparsities: Sequence[str]) -> list[Pair]:
+    """torchao's pairing, in the order of the config: all the dense rows, then each sparsity's."""
+    pairs: list[Pair] = [(recipe, None) for recipe in recipes]
+    for sparsity in sparsities:
+        if parse_sparsity(sparsity).pattern == "block":
+            pairs.append(("baseline", sparsity))
+        else:
+            pairs += [(recipe, sparsity) for recipe in recipes if parse_recipe(recipe).family in _PAIRED_WITH_2_4]
+    return list(dict.fromkeys(pairs))
+
+
+def recipe_label(quantization: str, sparsity: str | None) -> str:
+    return f"{quantization}+{sparsity}" if sparsity else quantization
+
+
+@functools.cache
+def can_build_kernels() -> bool:
+    """Whether this host has what torch.compile needs."""
+    compiler = any(map(shutil.which, [os.environ["CXX"]] if "CXX" in os.environ else ["g++", "clang++"]))
+    return compiler and Path(sysconfig.get_path("include"), "Python.h").exists()
+
+
+@functools.cache
+def _keyer(machine: str, recipe: str, compiled: bool) -> Keyer:
+    versions = versions_of([*_LIBRARIES, *OPTIONAL_PACKAGES.get(parse_recipe(recipe).family, ())])
+    if compiled and not can_build_kernels():
+        versions["compiler"] = None  # So that installing one runs the cases that were skipped for want of it.
+    return Keyer("matmul", METHOD, machine, versions)
+
+
+def _recipe_lists(section: Matmul, entry: Entry) -> tuple[list[str], list[str]]:
+    recipes, sparsities = entry.quantization_config_recipe_names, entry.sparsity_config_recipe_names
+    return (
+        section.quantization_config_recipe_names if recipes is None else recipes,
+        [name for name in (section.sparsity_config_recipe_names if sparsities is None else sparsities) if name],
+    )
+
+
+def _specs(section: Matmul, entry: Entry, shapes: list[Shape], pairs: list[Pair]) -> Iterator[tuple[Shape, Spec]]:
+    timing = section.timing
+    for shape in shapes:
+        for recipe, sparsity in pairs:
+            is_block = sparsity is not None and parse_sparsity(sparsity).pattern == "block"
+            for compile_mode in entry.compile_modes:
+                spec = Spec(
+                    m=shape.m,
+                    k=shape.k,
+                    n=shape.n,
+                    quantization=recipe,
+                    sparsity=sparsity,
+                    block_sparsity_level=section.block_sparsity_level if is_block else None,
+                    model_type=entry.model_type,
+                    dtype=entry.high_precision_dtype,
+                    device=entry.device,
+                    mode=section.benchmark_mode,
+                    compile_mode=compile_mode,
+                    profile=entry.enable_profiler,
+                    profile_memory=entry.enable_memory_profiler,
+                    precision=timing.precision,
+                    max_time_s=timing.max_time_s,
+                    cache=timing.cache,
+                    cuda_graphs=timing.cuda_graphs,
+                    threads=timing.threads,
+                )
+                yield shape, spec
+
+
+def _size_class(spec: Spec) -> str:
+    """Depends on the case alone, so adding one never moves another to a different shard."""
+    if spec.flops() <= _SMALL_FLOPS and spec.parameters <= _SMALL_PARAMETERS:
+        return "small"
+    return f"k{1 << (spec.k - 1).bit_length()}-n{1 << (spec.n - 1).bit_length()}"

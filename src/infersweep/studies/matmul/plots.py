@@ -1,0 +1,183 @@
+"""Four plots for each entry."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import NullLocator
+
+from infersweep.core import plotting
+from infersweep.core.files import slug
+from infersweep.core.plotting import GREY, Palette
+from infersweep.core.records import Result
+from infersweep.studies.matmul import table
+
+Figures = Iterator[tuple[str, Figure]]
+
+_PANELS_PER_PAGE = 12
+_SHAPES_PER_PAGE = 48
+_HEAT = LogNorm(1 / 4, 4, clip=True)
+
+
+def draw(results: Sequence[Result], folder: Path) -> None:
+    frame = pd.DataFrame(table.rows(results))
+    frame["execution"] = np.where(frame["compiled"], "compiled", "eager")
+    palette = Palette(frame["recipe"], neutral="baseline")
+    for name, entry in frame.groupby("name", sort=False):
+        good = entry[entry["status"] == "ok"]
+        if good.empty:
+            continue
+        first = good.iloc[0]
+        setting = (
+            f"{plotting.shorten(name)}: {first['model_type']}, {first['dtype']}, {first['mode']}, {first['cache']} cache, "
+            f"on {', '.join(good['device_name'].unique())}."
+        )
+        for figures in (
+            _speedup_against_m(good, setting, palette),
+            _heat_map(entry, setting),
+            _speedup_against_sqnr(good, setting, palette),
+            _roofline(good, setting, palette),
+        ):
+            for title, figure in figures:
+                plotting.save(figure, folder / f"{slug(name)}_{title}.png")
+
+
+def _speedup_against_m(good: pd.DataFrame, setting: str, palette: Palette) -> Figures:
+    # A line joins shapes with the same weight. Weights that were run at a single M share a panel.
+    is_series = good.groupby(["k", "n"])["m"].transform("nunique") > 1
+    names = "K=" + good["k"].astype(str) + ", N=" + good["n"].astype(str)
+    if names[~is_series].nunique() > 1:
+        names = names.where(is_series, "various K and N")
+    groups = list(good.assign(weight=names).groupby(["weight", "execution"], sort=False))
+    for suffix, page in plotting.pages(groups, _PANELS_PER_PAGE):
+        columns = 3 if good["execution"].nunique() == 1 else 4
+        figure, panels = plotting.panels(len(page), "Where does a recipe stop paying?", _with_bars(setting), columns)
+        for axes, ((weight, execution), rows) in zip(panels, page, strict=True):
+            _speedups(axes, rows.sort_values("m"), good, "m", palette, joined=weight.startswith("K="))
+            axes.set(title=f"{weight}, {execution}", xlabel="M (rows of the input)")
+            axes.set_xscale("log", base=2)
+            ticks = sorted(rows["m"].unique())
+            if len(ticks) <= 12:
+                ticks = ticks[:: (len(ticks) + 6) // 7]
+                axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+                axes.xaxis.set_minor_locator(NullLocator())
+            else:
+                plotting.log_axis(axes, "x")
+        palette.add_legend(figure, _series(good))
+        yield f"speedup_vs_m{suffix}", figure
+
+
+def _speedup_against_sqnr(good: pd.DataFrame, setting: str, palette: Palette) -> Figures:
+    finite = good[np.isfinite(good["sqnr_db"])]
+    if finite.empty:
+        return
+    setting = _with_bars(setting) + " One point for each shape."
+    if len(finite) < len(good):
+        setting += " Exact results have no finite SQNR and are left out."
+    if "pruning_sqnr_db" in finite and finite["pruning_sqnr_db"].notna().any():
+        # A sparse kernel is nearly exact on its pruned weight. The reader's question includes the pruning.
+        noise = 10 ** (-finite["sqnr_db"] / 10) + 10 ** (-finite["pruning_sqnr_db"].fillna(np.inf) / 10)
+        finite = finite.assign(sqnr_db=-10 * np.log10(noise))
+        setting += " Sparse points include the loss from pruning."
+    groups = list(finite.groupby("execution", sort=False))
+    figure, panels = plotting.panels(len(groups), "What does the speed cost in accuracy?", setting)
+    for axes, (execution, rows) in zip(panels, groups, strict=True):
+        _speedups(axes, rows, finite, "sqnr_db", palette, joined=False)
+        axes.set(title=execution, xlabel="SQNR against float32 (dB, higher is more accurate)")
+    palette.add_legend(figure, _series(finite))
+    yield "speedup_vs_sqnr", figure
+
+
+def _roofline(good: pd.DataFrame, setting: str, palette: Palette) -> Figures:
+    groups = list(good.groupby("execution", sort=False))
+    setting = _with_bars(setting) + " The lines are ceilings measured on this device."
+    figure, panels = plotting.panels(len(groups), "How close to the device's limits?", setting)
+    intensity = np.geomspace(good["flops_per_byte"].min() / 2, good["flops_per_byte"].max() * 2, 200)
+    for axes, (execution, rows) in zip(panels, groups, strict=True):
+        useful = rows["flops_per_byte"] * rows["gbps"] / 1e3  # Unlike `tflops`, it leaves out pruned weights.
+        time_ms = rows["time_ms"]
+        rows = rows.assign(
+            y=useful, low=useful * time_ms / rows["time_high_ms"], high=useful * time_ms / rows["time_low_ms"]
+        )
+        _points(axes, rows, "flops_per_byte", palette, joined=False)
+        roofs = rows[["peak_tflops", "peak_gbps"]].dropna().drop_duplicates()
+        for peak_tflops, peak_gbps in roofs.itertuples(index=False):
+            axes.plot(intensity, np.minimum(peak_tflops, intensity * peak_gbps / 1e3), color="black", linewidth=1)
+        peaks = ", ".join(f"{peak:.3g}" for peak in sorted(roofs["peak_tflops"].unique()))
+        title = f"{execution}: ceilings {rows['peak_gbps'].max():,.0f} GB/s and {peaks or 'unknown'} TFLOP/s"
+        axes.set(title=title, xlabel="FLOP per byte moved", ylabel="TFLOP/s")
+        plotting.log_axis(axes, "x")
+        plotting.log_axis(axes, "y")
+    palette.add_legend(figure, _series(good))
+    yield "roofline", figure
+
+
+def _heat_map(entry: pd.DataFrame, setting: str) -> Figures:
+    sizes = entry["m"].astype(str) + " x " + entry["k"].astype(str) + " x " + entry["n"].astype(str)
+    cells = entry.assign(
+        shape=sizes.where(entry["shape_name"] == "custom", entry["shape_name"] + "  " + sizes),
+        column=entry["recipe"] + (", " + entry["execution"] if entry["compiled"].any() else ""),
+    )
+    columns = {
+        name: index for index, name in enumerate(cells.sort_values("compiled", kind="stable")["column"].unique())
+    }
+    setting += " Blue is faster, red slower. ≈ marks an interval that includes 1. Hatched cells are emulated."
+    for suffix, shapes in plotting.pages(list(cells["shape"].unique()), _SHAPES_PER_PAGE):
+        size_in = (max(7.0, 3 + 0.8 * len(columns)), 2.6 + 0.3 * len(shapes))
+        figure = plotting.titled_figure(*size_in, "Which recipe speeds up which shape?", setting)
+        axes = figure.add_subplot()
+        for cell in cells[cells["shape"].isin(shapes)].itertuples():
+            _heat_cell(axes, columns[cell.column], shapes.index(cell.shape), cell)
+        labels = [plotting.shorten(name, 36) for name in columns]
+        axes.set_xticks(range(len(columns)), labels, rotation=30, ha="right", rotation_mode="anchor")
+        axes.set_yticks(range(len(shapes)), shapes)
+        axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(shapes) - 0.5, -0.5), ylabel="M x K x N")
+        axes.grid(False)
+        yield f"heatmap{suffix}", figure
+
+
+def _heat_cell(axes: Axes, x: int, y: int, cell: pd.Series) -> None:
+    fill, text, ink = "#f4f4f4", cell.status, GREY if cell.status == "skipped" else "#b00020"
+    if cell.status == "ok":
+        digits = 2 if cell.speedup >= 0.1 else 3
+        text = f"{'≈' if cell.speedup_low <= 1 <= cell.speedup_high else ''}{cell.speedup:.{digits}f}x"
+        ink = "black"
+        if cell.kind == "measured":
+            fill = colormaps["RdBu"](0.2 + 0.6 * float(_HEAT(cell.speedup)))  # type: ignore[assignment]
+    box = Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=fill, edgecolor="white")
+    if cell.kind == "emulated":
+        box.set(hatch="///", edgecolor="#cccccc", linewidth=0)
+    axes.add_artist(box).set_in_layout(False)
+    axes.text(x, y, text, ha="center", va="center", color=ink, fontsize=8, in_layout=False)
+
+
+def _speedups(axes: Axes, rows: pd.DataFrame, entry: pd.DataFrame, x: str, palette: Palette, joined: bool) -> None:
+    """The whole entry sets the scale, so that its panels can be compared by eye."""
+    _points(
+        axes, rows.assign(y=rows["speedup"], low=rows["speedup_low"], high=rows["speedup_high"]), x, palette, joined
+    )
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.set(yscale="log", ylabel="Speed-up over the baseline")
+    axes.set_ylim(min(0.8, entry["speedup_low"].min() / 1.2), max(1.5, entry["speedup_high"].max() * 1.2))
+    plotting.log_axis(axes, "y", "x")
+
+
+def _points(axes: Axes, rows: pd.DataFrame, x: str, palette: Palette, joined: bool) -> None:
+    for (recipe, kind), points in rows.groupby(["recipe", "kind"], sort=False):
+        style = palette.style(recipe, kind) | ({} if joined else {"linestyle": "none"})
+        errors = np.maximum(0, [points["y"] - points["low"], points["high"] - points["y"]])
+        axes.errorbar(points[x], points["y"], yerr=errors, capsize=2, **style)
+
+
+def _series(rows: pd.DataFrame) -> list[tuple[str, str]]:
+    return list(zip(rows["recipe"], rows["kind"], strict=True))
+
+
+def _with_bars(setting: str) -> str:
+    return f"{setting} Bars are 95% intervals."

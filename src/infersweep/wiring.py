@@ -1,0 +1,108 @@
+"""What the Snakefile needs to know: the config, the plan, and the files and resources of each rule."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from infersweep import jobs, studies
+from infersweep.config import Config, names_a_study, parse_config
+from infersweep.core import leases
+from infersweep.core.errors import InputError
+from infersweep.core.files import digest
+from infersweep.core.host import gpu_names, usable_cores
+from infersweep.core.yamlfile import read_yaml
+from infersweep.plan import StudyJob, make_plan
+
+
+class Pipeline:
+    def __init__(self, workflow: Any, given: Mapping[str, Any], root: str) -> None:
+        self._workflow, self._root = workflow, Path(root)
+        try:
+            config = self._load_config(given)
+            self._plan = make_plan(config, self._forced_studies())
+        except InputError as error:
+            sys.exit(f"\n{error}")  # Snakemake would wrap an exception in a traceback.
+        self.out = config.output_dir
+        self.report = self._plan.report
+        self._shards = {job.receipt.stem: job for job in self._plan.shards}
+        # A job reads its work from a file, since a command line is too short for it.
+        self._job_files = Path(".snakemake", "infersweep", digest(str(self.out))[:8])
+        self._export_environment()
+        if workflow.is_main_process:
+            for warning in self.report.warnings:
+                print(f"Warning: {warning}", file=sys.stderr)
+
+    def has(self, study: str) -> bool:
+        return any(job.study == study for job in self.report.studies)
+
+    def study(self, name: str) -> StudyJob:
+        return next(job for job in self.report.studies if job.study == name)
+
+    def products(self) -> list[Path]:
+        """Named one by one, because Snakemake rebuilds a missing file only if something asks for it."""
+        paths = [self.out / "results.csv", self.out / jobs.SUMMARY, self.out / jobs.RESOLVED_CONFIG]
+        for job in self.report.studies:
+            paths += [self.out / "tables" / f"{job.study}.csv", self.out / "plots" / job.study]
+            paths += [job.stamp("table"), job.stamp("plots")]
+        return [*paths, self.report.stamp("report")]
+
+    def receipts(self) -> list[Path]:
+        return [job.receipt for job in self._plan.shards]
+
+    def script(self, name: str) -> str:
+        return str(self._root / "workflow" / "scripts" / f"{name}.py")
+
+    def job_file(self, name: str) -> str:
+        return str(self._job_files / f"{name}.json")
+
+    def shard_threads(self, wildcards: Any) -> int:
+        """Only spares idle workers. The leases are what keeps timings apart."""
+        job = self._shards.get(wildcards.shard)
+        if not self._workflow.local_exec or not job or not job.shard.device:
+            return 1
+        gpus = len(gpu_names()) if job.shard.device != "cpu" else 0
+        return max(1, (self._workflow.resource_settings.cores or usable_cores()) // max(1, gpus))
+
+    def start(self) -> None:
+        try:
+            leases.claim_output(self.out)
+        except InputError as error:
+            sys.exit(f"\n{error}")
+        jobs.withdraw_outdated(self._plan)
+        described: dict[str, object] = {**self._shards, self.report.version: self.report}
+        described |= {job.version: job for job in self.report.studies}
+        for path in self._job_files.glob("*.json"):
+            path.unlink()
+        for name, job in described.items():
+            jobs.save_job(job, Path(self.job_file(name)))
+
+    def finish(self) -> None:
+        if self.report.stamp("report").exists():
+            print(f"\n{(self.out / jobs.SUMMARY).read_text()}", file=sys.stderr)
+        else:
+            print(
+                "\nThe run did not finish. Finished cases are stored, and the same command resumes.\n", file=sys.stderr
+            )
+
+    def _load_config(self, given: Mapping[str, Any]) -> Config:
+        files = [Path(path) for path in self._workflow.overwrite_configfiles]
+        for path in files:
+            read_yaml(path)  # Snakemake's own reader lets a repeated key pass.
+        if files or names_a_study(given):
+            return parse_config(given, " with ".join(map(str, files)) or "The config")
+        return parse_config({**read_yaml(self._root / "config" / "config.yaml"), **given})
+
+    def _forced_studies(self) -> list[str]:
+        settings = self._workflow.dag_settings
+        if settings is None or not self._workflow.is_main_process:
+            return []
+        forced = {*map(str, settings.forcerun), *(map(str, settings.targets) if settings.forcetargets else ())}
+        return [study for study in studies.NAMES if settings.forceall or f"{study}_measure" in forced]
+
+    @staticmethod
+    def _export_environment() -> None:
+        """Makes the jobs' `python` this interpreter, importing this copy of the package."""
+        for name, folder in (("PATH", Path(sys.executable).parent), ("PYTHONPATH", Path(__file__).parents[1])):
+            os.environ[name] = os.pathsep.join(filter(None, [str(folder), os.environ.get(name)]))
