@@ -48,12 +48,12 @@ def _measure(arguments: argparse.Namespace) -> int:
     config = load_config(arguments.config)
     if arguments.out:
         config = config.model_copy(update={"output_dir": arguments.out})
-    plan = make_plan(config, config.sections if arguments.force else ())
+    plan = make_plan(config).forcing(lambda shard: arguments.force)
     claim = claim_output(config.output_dir)
     try:
         jobs.withdraw_outdated(plan)
         for shard in plan.shards:
-            if not shard.receipt.exists():
+            if arguments.force or not shard.receipt.exists():
                 run_shard(shard)
         for study in plan.report.studies:
             jobs.tabulate(study)

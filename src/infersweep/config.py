@@ -19,7 +19,7 @@ class Config(Section):
     machine: Name = "local"
     """A label stored with every row. Each label has its own measurements."""
     matmul: Matmul | None = None
-    """Quantized and sparse matmuls. With its keys at top level instead, a file in torchao's format is a whole config."""
+    """Quantized and sparse matmuls. Its keys may stand at top level instead, as in torchao's files."""
 
     @field_validator("output_dir")
     @classmethod
@@ -51,9 +51,8 @@ def parse_config(data: object, source: str = "The config") -> Config:
     if flat:
         whole = validate(_TorchaoConfig, data, source)
         section = Matmul.model_construct(**{key: getattr(whole, key) for key in Matmul.model_fields})
-        config = Config.model_construct(
-            **{key: getattr(whole, key) for key in Config.model_fields} | {"matmul": section}
-        )
+        rest = {key: getattr(whole, key) for key in Config.model_fields}
+        config = Config.model_construct(**rest).model_copy(update={"matmul": section})
     else:
         config = validate(Config, {} if data is None else data, source)
     if not config.sections:

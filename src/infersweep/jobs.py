@@ -69,23 +69,20 @@ def withdraw_outdated(plan: Plan) -> None:
 
     Only what can be rebuilt from the records goes, and only where an earlier run's bookkeeping says that it is ours.
     """
-    output_dir = plan.report.output_dir
-    current = {job.study: job for job in plan.report.studies}
-    keep = {plan.report.stamp("report"), plan.report.stamp("verdict")}
-    for study in studies.NAMES:
-        job = current.get(study)
-        if job:
-            keep |= {job.stamp("table"), job.stamp("plots"), *job.receipts}
-        if (output_dir / "jobs" / study).exists():
-            if not (job and job.stamp("table").exists()):
-                _remove(output_dir, studies.part(study, "table").OUTPUTS)
-            if not (job and job.stamp("plots").exists()):
-                _remove(output_dir, [f"plots/{study}"])
-    if (output_dir / "jobs").exists() and not plan.report.stamp("report").exists():
+    output_dir, folder = plan.report.output_dir, plan.report.output_dir / "jobs"
+    forced = {shard.study for shard in plan.shards if shard.measure_after}
+    current = {job.study: job for job in plan.report.studies if job.study not in forced}
+    keep = {shard.receipt for shard in plan.shards}
+    keep |= {job.stamp(product) for job in current.values() for product in ("table", "plots")}
+    keep |= set() if forced else {plan.report.stamp("report"), plan.report.stamp("verdict")}
+    if set(folder.glob("report-*.done")) - keep:
         _remove(output_dir, ["results.csv", SUMMARY, RESOLVED_CONFIG])
-    for pattern in ("*.done", *(f"{study}/*.{suffix}" for study in studies.NAMES for suffix in ("done", "json"))):
-        for path in set((output_dir / "jobs").glob(pattern)) - keep:
-            path.unlink()
+    for stamp in set(folder.glob("*/table-*.done")) - keep:
+        _remove(output_dir, studies.part(stamp.parent.name, "table").OUTPUTS)
+    for stamp in set(folder.glob("*/plots-*.done")) - keep:
+        _remove(output_dir, [f"plots/{stamp.parent.name}"])
+    for path in {*folder.glob("*.done"), *folder.glob("*/*.done"), *folder.glob("*/*.json")} - keep:
+        path.unlink()
 
 
 def save_job(job: Any, path: Path) -> None:

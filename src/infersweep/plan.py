@@ -6,8 +6,8 @@ times say, and with or without .snakemake/.
 
 import secrets
 import time
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infersweep import studies
@@ -51,15 +51,20 @@ class Plan:
     shards: list[ShardJob]
     report: ReportJob
 
+    def forcing(self, is_forced: Callable[[ShardJob], bool]) -> "Plan":
+        """The same plan, in which the chosen shards measure their stored cases again."""
+        now = time.time()
+        return Plan([replace(job, measure_after=now) if is_forced(job) else job for job in self.shards], self.report)
 
-def make_plan(config: Config, forced: Collection[str] = ()) -> Plan:
-    """The studies in `forced` are measured again."""
+
+def make_plan(config: Config) -> Plan:
     code = _code_digest()
-    shard_jobs, study_jobs, warnings = [], [], []
+    shard_jobs, study_jobs = [], []
+    warnings: list[str] = []
     for study, section in config.sections.items():
         expansion: Expansion = studies.part(study, "cases").expand(section, config.machine)
         receipts = sorted((config.output_dir / "jobs" / study).glob("*.json"))
-        jobs = [_shard_job(config, study, shard, receipts, study in forced) for shard in expansion.shards]
+        jobs = [_shard_job(config, study, shard, receipts) for shard in expansion.shards]
         rows = [[case.key, case.name, case.label, case.tags] for case in expansion.cases]
         version = digest([code, rows, [job.receipt.name for job in jobs]])
         study_jobs.append(StudyJob(study, config.output_dir, expansion.cases, [job.receipt for job in jobs], version))
@@ -70,20 +75,18 @@ def make_plan(config: Config, forced: Collection[str] = ()) -> Plan:
     return Plan(shard_jobs, ReportJob(config.output_dir, study_jobs, resolved, warnings, version))
 
 
-def _shard_job(config: Config, study: str, shard: Shard, receipts: list[Path], forced: bool) -> ShardJob:
+def _shard_job(config: Config, study: str, shard: Shard, receipts: list[Path]) -> ShardJob:
     # `local` means the machine in front of the user, so results copied from another do not count for it.
     planned_on = hardware_behind(shard.device) if config.machine == "local" else None
     prefix = f"{shard.name}-{digest(sorted({case.key for case in shard.cases}))[:10]}-"
     latest = next((path for path in reversed(receipts) if path.name.startswith(prefix)), None)
-    if latest and not forced and is_settled(latest, config.output_dir, planned_on):
+    if latest and is_settled(latest, config.output_dir, planned_on):
         receipt = latest
     else:
         # A name that no file has yet is what makes Snakemake run the job.
         receipt = config.output_dir / "jobs" / study / f"{prefix}{int(time.time() * 1e3):x}{secrets.token_hex(1)}.json"
     log = config.output_dir / "logs" / study / f"{receipt.stem}.log"
-    return ShardJob(
-        study, shard, config.machine, config.output_dir, receipt, log, planned_on, time.time() if forced else 0
-    )
+    return ShardJob(study, shard, config.machine, config.output_dir, receipt, log, planned_on)
 
 
 def _code_digest() -> str:

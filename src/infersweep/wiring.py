@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from infersweep import jobs, studies
+from infersweep import jobs
 from infersweep.config import Config, names_a_study, parse_config
 from infersweep.core import leases
 from infersweep.core.errors import InputError
 from infersweep.core.files import digest
 from infersweep.core.host import gpu_names, usable_cores
+from infersweep.core.supervisor import ShardJob
 from infersweep.core.yamlfile import read_yaml
 from infersweep.plan import StudyJob, make_plan
 
@@ -21,7 +22,7 @@ class Pipeline:
         self._workflow, self._root = workflow, Path(root)
         try:
             config = self._load_config(given)
-            self._plan = make_plan(config, self._forced_studies())
+            self._plan = make_plan(config)
         except InputError as error:
             sys.exit(f"\n{error}")  # Snakemake would wrap an exception in a traceback.
         self.out = config.output_dir
@@ -70,9 +71,10 @@ class Pipeline:
             leases.claim_output(self.out)
         except InputError as error:
             sys.exit(f"\n{error}")
-        jobs.withdraw_outdated(self._plan)
-        described: dict[str, object] = {**self._shards, self.report.version: self.report}
-        described |= {job.version: job for job in self.report.studies}
+        plan = self._plan.forcing(self._is_forced)
+        jobs.withdraw_outdated(plan)
+        described: dict[str, object] = {job.receipt.stem: job for job in plan.shards}
+        described |= {job.version: job for job in (self.report, *self.report.studies)}
         for path in self._job_files.glob("*.json"):
             path.unlink()
         for name, job in described.items():
@@ -89,17 +91,16 @@ class Pipeline:
     def _load_config(self, given: Mapping[str, Any]) -> Config:
         files = [Path(path) for path in self._workflow.overwrite_configfiles]
         for path in files:
-            read_yaml(path)  # Snakemake's own reader lets a repeated key pass.
+            read_yaml(path, check_only=True)  # Snakemake's own reader lets a repeated key pass.
         if files or names_a_study(given):
             return parse_config(given, " with ".join(map(str, files)) or "The config")
         return parse_config({**read_yaml(self._root / "config" / "config.yaml"), **given})
 
-    def _forced_studies(self) -> list[str]:
+    def _is_forced(self, job: ShardJob) -> bool:
+        """By the user. Snakemake also calls a job forced when it merely resumes it after a kill."""
         settings = self._workflow.dag_settings
-        if settings is None or not self._workflow.is_main_process:
-            return []
-        forced = {*map(str, settings.forcerun), *(map(str, settings.targets) if settings.forcetargets else ())}
-        return [study for study in studies.NAMES if settings.forceall or f"{study}_measure" in forced]
+        named = {*map(str, settings.forcerun), *(map(str, settings.targets) if settings.forcetargets else ())}
+        return bool(settings.forceall or named & {f"{job.study}_measure", str(job.receipt)})
 
     @staticmethod
     def _export_environment() -> None:

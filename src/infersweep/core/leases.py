@@ -30,7 +30,7 @@ def one_device(identities: Sequence[str]) -> Iterator[int]:
     """Waits for any one of the devices, and gives its position in the list."""
     while True:
         for position, identity in enumerate(identities):
-            with open(_open(_lock_file(identity))) as lock:  # noqa: PTH123
+            with open(_open(_lock_file(identity))) as lock:
                 if _try_lock(lock.fileno()):
                     with shared_host():
                         yield position

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from infersweep.core.stats import MIN_SAMPLES, Estimate, median_of
+from infersweep.core.stats import MIN_SAMPLES, Estimate, median_of_groups
 
 # An interval can be tight by luck, so a verdict of "tight" needs this many pairs and this much time.
 _MIN_TIGHT_PAIRS = 20
@@ -24,20 +24,21 @@ class Budget:
 class Pairs:
     candidate_s: list[float]
     baseline_s: list[float]
+    speedup: Estimate
     stopped_by: Literal["precision", "budget"]
-
-    @property
-    def speedup(self) -> Estimate:
-        return _speedup(self.candidate_s, self.baseline_s)
 
 
 def sample_pairs(
     candidate: Callable[[], float],
     baseline: Callable[[], float],
     budget: Budget,
+    rotation: int = 1,
     clock: Callable[[], float] = time.monotonic,
 ) -> Pairs:
-    """Each function takes one sample, in seconds. A disturbance hits both halves of a pair, or either by chance."""
+    """Each function takes one sample, in seconds. A disturbance hits both halves of a pair, or either by chance.
+
+    `rotation` is the number of samples after which the functions return to the same copies of their weights.
+    """
     candidate_s: list[float] = []
     baseline_s: list[float] = []
     arms = [(candidate, candidate_s), (baseline, baseline_s)]
@@ -51,12 +52,10 @@ def sample_pairs(
         count, elapsed_s = len(candidate_s), clock() - start
         is_spent = count >= _MAX_PAIRS or (count >= MIN_SAMPLES and elapsed_s >= budget.max_time_s)
         if is_spent or (count >= next_look and elapsed_s >= _MIN_TIGHT_S):
-            if count >= _MIN_TIGHT_PAIRS and _speedup(candidate_s, baseline_s).relative_error <= budget.precision:
-                return Pairs(candidate_s, baseline_s, "precision")
+            ratios = [base / new for new, base in zip(candidate_s, baseline_s, strict=True)]
+            speedup = median_of_groups([ratios[copy::rotation] for copy in range(min(rotation, count))])
+            if count >= _MIN_TIGHT_PAIRS and speedup.relative_error <= budget.precision:
+                return Pairs(candidate_s, baseline_s, speedup, "precision")
             if is_spent:
-                return Pairs(candidate_s, baseline_s, "budget")
+                return Pairs(candidate_s, baseline_s, speedup, "budget")
             next_look = count * 3 // 2  # Few looks, because each is a chance to stop on a fluke.
-
-
-def _speedup(candidate_s: list[float], baseline_s: list[float]) -> Estimate:
-    return median_of([base / new for new, base in zip(candidate_s, baseline_s, strict=True)])

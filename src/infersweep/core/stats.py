@@ -42,19 +42,21 @@ def median_of(samples: Sequence[float]) -> Estimate:
     return Estimate(statistics.median(ordered), ordered[outside], ordered[-1 - outside])
 
 
-def median_of_series(samples: Sequence[float]) -> Estimate:
-    """For samples in time order. Neighbours share the host's mood, so the interval also spans that of block medians."""
-    plain = median_of(samples)
-    count = len(samples)
-    if count < 2 * _BLOCKS:
+def median_of_groups(groups: Sequence[Sequence[float]]) -> Estimate:
+    """For samples that share a bias within each group. The interval also spans that of the groups' medians."""
+    plain = median_of([sample for group in groups for sample in group])
+    if len(groups) < MIN_SAMPLES:
         return plain
-    blocks = median_of(
-        [
-            statistics.median(samples[count * block // _BLOCKS : count * (block + 1) // _BLOCKS])
-            for block in range(_BLOCKS)
-        ]
+    between = median_of([statistics.median(group) for group in groups])
+    return Estimate(plain.value, min(plain.low, between.low), max(plain.high, between.high))
+
+
+def median_of_series(samples: Sequence[float]) -> Estimate:
+    """For samples in time order, where neighbours share the host's state."""
+    count, blocks = len(samples), min(_BLOCKS, len(samples))
+    return median_of_groups(
+        [samples[count * block // blocks : count * (block + 1) // blocks] for block in range(blocks)]
     )
-    return Estimate(plain.value, min(plain.low, blocks.low), max(plain.high, blocks.high))
 
 
 @functools.cache

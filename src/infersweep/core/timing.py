@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -24,8 +25,10 @@ _GPU_WARM_UP_S = 0.25  # A GPU needs this long to reach its working clocks.
 _SHORTEST_SAMPLE_S = 1e-3
 _LONGEST_SAMPLE_S = 20e-3
 _MAX_CALLS = 32
-# Where a copy lands in physical memory can change its time by a few percent, so each arm rotates through several.
-_MIN_COPIES = 8
+# Where a copy lands in physical memory can change its time by a few percent, so each arm rotates through many.
+_MIN_COPIES = 48
+_MIN_BATCHES = 9
+_SETUP_SHARE = 0.15
 _LAUNCH_BOUND_SHARE = 0.5
 _BUSY_HOST_PERCENT = 10
 
@@ -54,11 +57,15 @@ def time_pair(
     # Short calls are timed in batches. From a cold cache, every call of a batch needs its own copy.
     calls = min(math.ceil(_SHORTEST_SAMPLE_S / min(rough_s)), int(_LONGEST_SAMPLE_S / max(rough_s)), _MAX_CALLS)
     calls = max(1, min(calls, max_copies) if timer.cold else calls)
-    is_slow = max(rough_s) * _MIN_COPIES * 8 > budget.max_time_s
-    batches = max(1, min(math.ceil(_MIN_COPIES / calls), max_copies // calls)) if timer.cold and not is_slow else 1
-    arms = [
-        _batches(first, new_copy, calls, batches) if timer.cold else [partial(_run_all, [first] * calls)]
-        for first, new_copy in zip(firsts, (candidate, baseline), strict=True)
+    batches = 1
+    if timer.cold:
+        affordable = int(_SETUP_SHARE * budget.max_time_s / (calls * sum(rough_s)))
+        batches = max(1, min(max(_MIN_BATCHES, _MIN_COPIES // calls), max_copies // calls, affordable))
+        copies = _interleaved_copies(firsts, (candidate, baseline), calls * batches)
+    else:
+        copies = [[first] * calls for first in firsts]
+    arms: list[list[Call]] = [
+        [partial(_run_all, own[start : start + calls]) for start in range(0, len(own), calls)] for own in copies
     ]
     runnable = [timer.capture(arm) for arm in arms] if use_graphs and isinstance(timer, CudaTimer) else arms
     if calls * batches > 1 or use_graphs:
@@ -68,7 +75,10 @@ def time_pair(
     load = OtherLoad()
     with watch_clocks(device) as clocks:
         pairs = sample_pairs(
-            lambda: timer.time_s(next(candidates)) / calls, lambda: timer.time_s(next(baselines)) / calls, budget
+            lambda: timer.time_s(next(candidates)) / calls,
+            lambda: timer.time_s(next(baselines)) / calls,
+            budget,
+            batches,
         )
         other_load_percent = load.percent()
     if other_load_percent > _BUSY_HOST_PERCENT and device.type == "cpu":
@@ -110,9 +120,13 @@ def _decide_on_graphs(calls: list[Call], rough_s: list[float], timer: Timer, gra
     return False, ["The call waits for the GPU, so it cannot be a CUDA graph. The times include launch overhead."]
 
 
-def _batches(first: Call, new_copy: NewCopy, calls: int, batches: int) -> list[Call]:
-    copies = [first, *(new_copy() for _ in range(calls * batches - 1))]
-    return [partial(_run_all, copies[start : start + calls]) for start in range(0, len(copies), calls)]
+def _interleaved_copies(firsts: list[Call], makers: Sequence[NewCopy], count: int) -> list[list[Call]]:
+    """Made in random turns, so that neither arm gets the better part of the heap."""
+    copies = [[first] for first in firsts]
+    for _ in range(count - 1):
+        for arm in random.sample(range(len(makers)), len(makers)):
+            copies[arm].append(makers[arm]())
+    return copies
 
 
 def _run_all(calls: Sequence[Call]) -> None:

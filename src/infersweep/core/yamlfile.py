@@ -27,11 +27,11 @@ class _Open:
     key_lines: dict[str, int] = field(default_factory=dict)
 
 
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Path, check_only: bool = False) -> Any:
     text = read_text(path, MAX_BYTES)
     try:
         _check(text)
-        return yaml.load(text, _Loader)
+        return None if check_only else yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "\n\t" in text else ""

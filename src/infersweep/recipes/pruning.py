@@ -19,4 +19,4 @@ def prune_(weight: torch.Tensor, sparsity: Sparsity, block_level: float) -> floa
     mask = torch.zeros(norms.numel(), dtype=torch.bool, device=weight.device)
     mask[norms.flatten().topk(kept).indices] = True
     blocks.masked_fill_(~mask.view_as(norms)[:, None, :, None], 0)
-    return kept / norms.numel()
+    return float(kept / norms.numel())

@@ -23,7 +23,7 @@ def sqnr_db(reference: torch.Tensor, output: torch.Tensor) -> float:
     noise = (output[:_ROWS].cpu().double() - signal).norm().item()
     if noise == 0:
         return math.inf
-    return 20 * (signal.norm() / noise).log10().item()
+    return 20 * float((signal.norm() / noise).log10())
 
 
 def require_plausible(sqnr: float, recipe: Recipe, values: int) -> None:

@@ -35,8 +35,8 @@ def draw(results: Sequence[Result], folder: Path) -> None:
             continue
         first = good.iloc[0]
         setting = (
-            f"{plotting.shorten(name)}: {first['model_type']}, {first['dtype']}, {first['mode']}, {first['cache']} cache, "
-            f"on {', '.join(good['device_name'].unique())}."
+            f"{plotting.shorten(name)}: {first['model_type']}, {first['dtype']}, {first['mode']}, "
+            f"{first['cache']} cache, on {', '.join(good['device_name'].unique())}."
         )
         for figures in (
             _speedup_against_m(good, setting, palette),
@@ -170,7 +170,9 @@ def _speedups(axes: Axes, rows: pd.DataFrame, entry: pd.DataFrame, x: str, palet
 
 def _points(axes: Axes, rows: pd.DataFrame, x: str, palette: Palette, joined: bool) -> None:
     for (recipe, kind), points in rows.groupby(["recipe", "kind"], sort=False):
-        style = palette.style(recipe, kind) | ({} if joined else {"linestyle": "none"})
+        style = palette.style(recipe, kind)
+        if not joined:
+            style["linestyle"] = "none"
         errors = np.maximum(0, [points["y"] - points["low"], points["high"] - points["y"]])
         axes.errorbar(points[x], points["y"], yerr=errors, capsize=2, **style)
 

@@ -65,7 +65,8 @@ def _profile(
     activities = [ProfilerActivity.CPU]
     if device.type in ("cuda", "xpu"):
         activities.append(getattr(ProfilerActivity, device.type.upper()))
-    with profile(activities=activities, record_shapes=record_shapes, profile_memory=profile_memory) as profiler:
+    profiler = profile(activities=activities, record_shapes=record_shapes, profile_memory=profile_memory)
+    with profiler:
         for _ in range(calls):
             call()
         getattr(torch, device.type).synchronize()

@@ -20,7 +20,8 @@ COLUMNS = (
     "reason", "note", "mode", "compile_mode", "density", "kernel", "weight_type", "kernels",
     "cache", "timer", "samples", "stopped_by", "calls_per_sample", "copies", "threads", "other_load_percent",
     "sm_clock_mhz", "throttled", "flops_per_byte", "peak_tflops", "peak_gbps",
-    "profiler_json_path", "memory_profile_path", "memory_visualization_path", "device_name", "case", *PROVENANCE_COLUMNS,
+    "profiler_json_path", "memory_profile_path", "memory_visualization_path", "device_name", "case",
+    *PROVENANCE_COLUMNS,
 )
 # fmt: on
 

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test lint setup reference lock
+
+demo: setup
+	$(BIN)/snakemake --cores all
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/snakefmt --check Snakefile workflow/rules
+	$(BIN)/snakemake --lint
+
+setup: $(INSTALLED)
+
+$(INSTALLED): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "infersweep needs Python 3.11 or newer. Run: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement requirements.lock
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+# After a change to a config model.
+reference: setup
+	$(BIN)/python -m infersweep.reference
+
+# After a change to the dependencies. torch's CUDA libraries are left out: torch pins them for each platform itself.
+lock: setup
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable '.[torch,nvidia,dev]'
+	{ echo '# Made by `make lock`.'; $(BIN)/python -m pip freeze --exclude-editable \
+		| grep -Ev '^(cuda-|triton=|nvidia-(cu|nccl|nv))' | sed 's/+[a-z0-9]*$$//'; } > requirements.lock

@@ -1,0 +1,52 @@
+"""Run these on a machine with an NVIDIA GPU: pytest -m gpu"""
+
+import pytest
+import torch
+from support import matmul_config, measure
+
+pytestmark = pytest.mark.gpu
+
+RECIPES = [
+    "baseline",
+    "int8wo",
+    "int8dq",
+    "int4wo-128",
+    "int4wo-64-hqq",
+    "float8wo",
+    "float8dq",
+    "float8dq-row",
+    "gemlitewo",
+    "mxfp8",
+    "mxfp4",
+    "nvfp4",
+]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_every_recipe_runs_or_is_skipped(tmp_path, compiled):
+    section = {"sparsity_config_recipe_names": ["semi-sparse", "block"]}
+    config = matmul_config(
+        RECIPES, [[1, 1024, 1024], [256, 1024, 1024]], section, device="cuda", use_torch_compile=compiled
+    )
+    good = [row for row in measure(tmp_path, config, "--no-plots") if row["status"] == "ok"]
+    assert {row["quantization"] for row in good} >= {"baseline", "int8wo", "int8dq", "float8wo"}
+    assert all(row["device"].startswith("cuda:") and row["sm_clock_mhz"] for row in good)
+    assert good[0]["timer"] == "cuda-graph"
+
+
+def test_training_and_both_profilers_run(tmp_path):
+    keys = {"device": "cuda", "enable_profiler": True, "enable_memory_profiler": True}
+    config = matmul_config(["baseline", "float8dq-row"], [[256, 1024, 1024]], {"benchmark_mode": "training"}, **keys)
+    for row in measure(tmp_path, config, "--no-plots"):
+        assert (tmp_path / "results" / row["memory_visualization_path"]).exists()
+        assert int(row["peak_memory_bytes"]) >= 1024 * 1024 * 2  # The weight's gradient.
+
+
+def test_the_time_agrees_with_tritons_do_bench(tmp_path):
+    from triton.testing import do_bench
+
+    config = matmul_config(["baseline"], [[4096, 4096, 4096]], {"timing": {}}, device="cuda:0")
+    (row,) = measure(tmp_path, config, "--no-plots")
+    rows, weight = torch.randn(2, 4096, 4096, dtype=torch.bfloat16, device="cuda:0")
+    peer_ms = do_bench(lambda: rows @ weight.t(), warmup=250, rep=500, return_mode="median")
+    assert float(row["time_ms"]) == pytest.approx(peer_ms, rel=0.15)

@@ -1,0 +1,82 @@
+"""Ways to drive the product as a user does, shared by the tests."""
+
+import csv
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import yaml
+
+from infersweep.cli import main
+
+ROOT = Path(__file__).resolve().parents[1]
+QUICK = {"max_time_s": 0.02}
+
+
+def matmul_config(recipes, shapes, section=None, **entry):
+    entry = {"name": "test", "matrix_shapes": [{"name": "custom", "shapes": shapes}], **entry}
+    return {
+        "matmul": {
+            "quantization_config_recipe_names": recipes,
+            "model_params": [entry],
+            "timing": QUICK,
+            **(section or {}),
+        }
+    }
+
+
+def write_config(folder, config):
+    path = folder / "config.yaml"
+    path.write_text(yaml.safe_dump(config))
+    return path
+
+
+def snakemake_command(folder, config, *options, root=ROOT):
+    path = config if isinstance(config, Path) else write_config(folder, config)
+    return [
+        sys.executable,
+        "-m",
+        "snakemake",
+        "-s",
+        root / "Snakefile",
+        "--directory",
+        folder,
+        "--configfile",
+        path,
+        "--cores",
+        "2",
+        *options,
+    ]
+
+
+def snakemake(folder, config, *options, root=ROOT, expect=0):
+    """Gives all that the run printed."""
+    command = snakemake_command(folder, config, *options, root=root)
+    run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=400)
+    assert run.returncode == expect, run.stdout
+    return run.stdout
+
+
+def measure(folder, config, *options, study="matmul", expect=0):
+    """Runs a config without Snakemake, and gives the study's table."""
+    code = main(["measure", str(write_config(folder, config)), "--out", str(folder / "results"), *options])
+    assert code == expect
+    return read_table(folder / "results" / "tables" / f"{study}.csv")
+
+
+def read_table(path):
+    with path.open(newline="", encoding="utf-8") as stream:
+        return list(csv.DictReader(stream))
+
+
+def records(folder, study="matmul"):
+    return {path.name: path.read_bytes() for path in (folder / "results" / "cases" / study).glob("*.json")}
+
+
+def wait_for(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
