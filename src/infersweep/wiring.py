@@ -74,7 +74,7 @@ class Pipeline:
         plan = self._plan.forcing(self._is_forced)
         jobs.withdraw_outdated(plan)
         described: dict[str, object] = {job.receipt.stem: job for job in plan.shards}
-        described |= {job.version: job for job in (self.report, *self.report.studies)}
+        described |= {job.version: job for job in self.report.studies} | {self.report.version: self.report}
         for path in self._job_files.glob("*.json"):
             path.unlink()
         for name, job in described.items():
