@@ -10,6 +10,8 @@ dependencies:
       - torch==2.13.0
       - torchao==0.18.0
       - snakemake>=9.27,<10
+      - transformers[serving]==5.27.1
+      - aiohttp>=3.11
       - matplotlib>=3.9
       - numpy>=2
       - nvidia-ml-py>=12.535

@@ -24,3 +24,14 @@ matmul:
       matrix_shapes:
         - name: custom
           shapes: [[1, 2048, 2048]]
+
+serving:
+  # A real model server, started on a free loopback port and stopped afterwards. The first run downloads 270 MB.
+  - name: smollm2
+    model: HuggingFaceTB/SmolLM2-135M-Instruct
+    launch: {engine: transformers, dtype: float32}
+    isl: [64, 128, 256, 512, 768]
+    samples: 6
+    warmup: 0
+    # This server answers one request at a time, so more streams would only queue.
+    decode: {isl: [64, 512], osl: 16, concurrency: [1], max_kv_tokens: 8192}

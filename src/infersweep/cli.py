@@ -61,6 +61,6 @@ def _measure(arguments: argparse.Namespace) -> int:
                 jobs.plot(study)
         jobs.report(plan.report)
         print((config.output_dir / jobs.SUMMARY).read_text())
-        return 1 if jobs.count_failures(plan.report) else 0
+        return 1 if jobs.has_failures(plan.report) else 0
     finally:
         os.close(claim)

@@ -2,15 +2,21 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import field_validator
+from pydantic import AfterValidator, BeforeValidator, field_validator
 
 from infersweep import studies
 from infersweep.core.errors import InputError
-from infersweep.core.schema import Name, Section, validate
+from infersweep.core.schema import Name, Section, as_list, require_unique_names, validate
 from infersweep.core.yamlfile import read_yaml
 from infersweep.studies.matmul.config import Matmul
+from infersweep.studies.serving.config import Entry as ServingEntry
+
+
+def _uniquely_named(entries: list[Any]) -> list[Any]:
+    require_unique_names(entry.name for entry in entries)
+    return entries
 
 
 class Config(Section):
@@ -20,6 +26,9 @@ class Config(Section):
     """A label stored with every row. Each label has its own measurements."""
     matmul: Matmul | None = None
     """Quantized and sparse matmuls. Its keys may stand at top level instead, as in torchao's files."""
+
+    serving: Annotated[list[ServingEntry], BeforeValidator(as_list), AfterValidator(_uniquely_named)] | None = None
+    """Sweeps of OpenAI-compatible servers."""
 
     @field_validator("output_dir")
     @classmethod

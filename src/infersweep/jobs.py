@@ -14,10 +14,9 @@ from infersweep import studies
 from infersweep.core import leases
 from infersweep.core.errors import InputError
 from infersweep.core.files import write_atomically
-from infersweep.core.receipts import Receipt
 from infersweep.plan import Plan, ReportJob, StudyJob
 from infersweep.report.results import load_results, write_results
-from infersweep.report.summary import summarise
+from infersweep.report.summary import count_failures, summarise
 
 Job = TypeVar("Job")
 
@@ -50,18 +49,18 @@ def report(job: ReportJob) -> None:
         resolved = yaml.dump(json.loads(job.resolved_config), Dumper=dumper, sort_keys=False, default_flow_style=None)
         write_atomically(job.output_dir / RESOLVED_CONFIG, resolved)
         write_atomically(job.output_dir / SUMMARY, summarise(results, job.warnings, job.output_dir))
-    write_atomically(job.stamp("report"), "")
+    write_atomically(job.stamp("report"), str(count_failures(results)))
 
 
 def verdict(job: ReportJob) -> None:
     """Fails if any case did. It comes last, so that a failed case costs no table or plot."""
-    if failures := count_failures(job):
-        raise InputError(f"{failures:,} of the cases failed. {job.output_dir / SUMMARY} lists them.")
+    if has_failures(job):
+        raise InputError(f"Some of the work failed. {job.output_dir / SUMMARY} lists it.")
     write_atomically(job.stamp("verdict"), "")
 
 
-def count_failures(job: ReportJob) -> int:
-    return sum(Receipt.read(path).failures for each in job.studies for path in each.receipts)
+def has_failures(job: ReportJob) -> bool:
+    return job.stamp("report").read_text() != "0"
 
 
 def withdraw_outdated(plan: Plan) -> None:

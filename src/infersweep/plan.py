@@ -70,7 +70,7 @@ def make_plan(config: Config) -> Plan:
         study_jobs.append(StudyJob(study, config.output_dir, expansion.cases, [job.receipt for job in jobs], version))
         shard_jobs += jobs
         warnings += expansion.warnings
-    resolved = config.model_dump_json(exclude_none=True)
+    resolved = config.model_dump_json()
     version = digest([resolved, [job.version for job in study_jobs]])
     return Plan(shard_jobs, ReportJob(config.output_dir, study_jobs, resolved, warnings, version))
 

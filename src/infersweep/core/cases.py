@@ -37,6 +37,8 @@ class Case:
     tags: dict[str, Any]
     """Values for its row that play no part in the measurement."""
     timeout_s: float
+    expander: str | None = None
+    """Set on a case that only finds out which cases to run: the module whose `follow_up(case, record)` lists them."""
 
 
 @dataclass(frozen=True)

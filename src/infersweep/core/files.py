@@ -7,6 +7,9 @@ import re
 import secrets
 from pathlib import Path
 
+_MODEL_SUFFIXES = (".json", ".safetensors", ".gguf", ".bin", ".pt", ".jinja")
+_SAMPLED_ABOVE_BYTES = 2**26
+
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Readers see the old file or the whole new one, also after a kill, a power cut or a full disk."""
@@ -37,3 +40,21 @@ def slug(text: str) -> str:
         return text
     readable = re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:48]
     return f"{readable or 'entry'}-{digest(text)[:8]}"
+
+
+def fingerprint(path: Path) -> str | None:
+    """A digest of a file's content, or of the model files in a folder. None if there is neither."""
+    try:
+        if path.is_dir():
+            return digest({each.name: fingerprint(each) for each in path.iterdir() if each.suffix in _MODEL_SUFFIXES})
+        if not path.is_file():
+            return None
+        with path.open("rb") as stream:
+            size = path.stat().st_size
+            if size <= _SAMPLED_ABOVE_BYTES or path.suffix not in _MODEL_SUFFIXES:
+                return hashlib.file_digest(stream, "sha256").hexdigest()[:24]
+            # Reading all of a model's weights would make every plan take minutes, so 64 pieces stand for them.
+            pieces = [os.pread(stream.fileno(), 2**16, size * index // 64) for index in range(64)]
+            return digest_bytes(b"".join([str(size).encode(), *pieces]))
+    except (OSError, ValueError):
+        return None

@@ -1,5 +1,6 @@
 """The stored result of a case. docs/outputs.md describes the format, which later releases must keep reading."""
 
+import importlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -64,6 +65,13 @@ class Record(Outcome):
     started_at: float
     """Seconds since the Unix epoch."""
     duration_s: float
+
+
+def follow_ups(case: Case, record: Record) -> list[Case]:
+    """The cases that take this one's place, if it was there to find them."""
+    if not case.expander or record.status != "ok":
+        return []
+    return list(importlib.import_module(case.expander).follow_up(case, record))
 
 
 @dataclass(frozen=True)

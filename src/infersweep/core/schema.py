@@ -35,6 +35,11 @@ Name = Annotated[str, Field(min_length=1, max_length=200)]
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def as_list(value: object) -> object:
+    """Lets one value stand where a list is expected."""
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
 def nearest(value: object, valid: Iterable[str]) -> str:
     choices = {choice.lower(): choice for choice in valid}
     return choices[difflib.get_close_matches(str(value).lower(), choices, n=1, cutoff=0)[0]]

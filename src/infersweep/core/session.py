@@ -20,17 +20,19 @@ from typing import Any
 from infersweep.core import leases
 from infersweep.core.cases import Case
 from infersweep.core.errors import CaseFailed, CaseSkipped, InputError
+from infersweep.core.processes import end_descendants
 from infersweep.core.records import Outcome
 from infersweep.core.store import Store
 
 RunCase = Callable[[Case], Outcome]
 
-_EXTRA_OF_MODULE = {"torch": "torch", "torchao": "torch"}
+_EXTRA_OF_MODULE = {"torch": "torch", "torchao": "torch", "aiconfigurator": "aiconfigurator"}
 
 
 @dataclass(frozen=True)
 class Workspace:
     store: Store
+    log: Path
     measure_after: float
     """Whatever was stored before this time is measured again."""
 
@@ -41,8 +43,9 @@ class Reply:
     worker_is_fit: bool = True
 
 
-def serve(pipe: Connection, runner: str, setup: dict[str, Any], workspace: Workspace, log: Path) -> None:
+def serve(pipe: Connection, runner: str, setup: dict[str, Any], workspace: Workspace) -> None:
     """Replies once when the session is open, then once for each case, until it is sent None."""
+    log = workspace.log
     _isolate(log)
     with ExitStack() as stack:
         try:
@@ -77,6 +80,7 @@ def _die_with_supervisor() -> None:
     supervisor = multiprocessing.parent_process()
     assert supervisor
     supervisor.join()
+    end_descendants(os.getpid())
     os.killpg(0, signal.SIGKILL)
 
 

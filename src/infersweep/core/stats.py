@@ -1,6 +1,7 @@
-"""Medians with 95% intervals that assume no distribution."""
+"""Medians with 95% intervals."""
 
 import functools
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from infersweep.core.records import Metric
 # With five samples even the smallest and the largest enclose the median only 93.75% of the time.
 MIN_SAMPLES = 6
 _BLOCKS = 9
+_STUDENT_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}  # Two-sided 95%, by degrees of freedom.
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,18 @@ def median_of(samples: Sequence[float]) -> Estimate:
     ordered = sorted(samples)
     outside = _samples_outside(len(ordered))
     return Estimate(statistics.median(ordered), ordered[outside], ordered[-1 - outside])
+
+
+def median_metric(samples: Sequence[float], unit: str) -> Metric:
+    """For positive samples, however few. Below six the interval assumes that they are log-normal; one has none."""
+    if len(samples) >= MIN_SAMPLES:
+        return median_of_series(samples).metric(unit)
+    if len(samples) == 1:
+        return Metric(value=samples[0], unit=unit)
+    logs = [math.log(sample) for sample in samples]
+    centre, reach = statistics.fmean(logs), _STUDENT_T[len(logs) - 1] * statistics.stdev(logs) / math.sqrt(len(logs))
+    low, high = min(*samples, math.exp(centre - reach)), max(*samples, math.exp(centre + reach))
+    return Estimate(statistics.median(samples), low, high).metric(unit)
 
 
 def median_of_groups(groups: Sequence[Sequence[float]]) -> Estimate:

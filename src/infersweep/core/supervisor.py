@@ -12,7 +12,7 @@ from infersweep.core.cases import Case, Shard
 from infersweep.core.files import digest_bytes, write_atomically
 from infersweep.core.host import hardware_behind, this_host, versions_of
 from infersweep.core.receipts import Entry, Receipt
-from infersweep.core.records import Outcome, Record
+from infersweep.core.records import Outcome, Record, follow_ups
 from infersweep.core.session import Workspace
 from infersweep.core.store import Store
 from infersweep.core.worker import Worker
@@ -45,29 +45,38 @@ class _Supervisor:
     def run(self) -> None:
         job = self._job
         job.log.parent.mkdir(parents=True, exist_ok=True)
-        cases = {case.key: case for case in job.shard.cases}
-        pending = [case for case in cases.values() if not self._is_done(case)]
-        self._say(f"{len(pending)} to run, {len(cases) - len(pending)} already stored")
-        failures = 0
+        records: dict[str, Record] = {}
         try:
-            for number, case in enumerate(pending, 1):
-                record = self._measure(case)
-                self._store.put(record)
-                failures += record.status == "failed"
-                if not self._cannot_start:
-                    self._say(f"{number}/{len(pending)} {case.label}: {_headline(record)}")
+            cases = job.shard.cases
+            while cases:
+                records |= self._settle(cases)
+                cases = [each for case in cases for each in follow_ups(case, records[case.key])]
             if self._worker:
                 self._worker.close()
         finally:
             if self._worker:
                 self._worker.kill()
-        entries = {key: self._entry(key) for key in cases}
-        receipt = Receipt(planned_on=job.planned_on, failures=failures, records=entries)
+        failures = sum(record.status == "failed" for record in records.values())
+        receipt = Receipt(
+            planned_on=job.planned_on, failures=failures, records={key: self._entry(key) for key in records}
+        )
         write_atomically(job.receipt, receipt.model_dump_json())
 
-    def _is_done(self, case: Case) -> bool:
-        record = self._store.get(case.key)
-        return record is not None and record.status != "failed" and record.started_at >= self._job.measure_after
+    def _settle(self, cases: list[Case]) -> dict[str, Record]:
+        unique = {case.key: case for case in cases}
+        records = {key: record for key in unique if (record := self._reusable(key))}
+        pending = [case for key, case in unique.items() if key not in records]
+        self._say(f"{len(pending)} to run, {len(records)} already stored")
+        for number, case in enumerate(pending, 1):
+            records[case.key] = record = self._measure(case)
+            self._store.put(record)
+            if not self._cannot_start:
+                self._say(f"{number}/{len(pending)} {case.label}: {_headline(record)}")
+        return {key: records[key] for key in unique}
+
+    def _reusable(self, key: str) -> Record | None:
+        record = self._store.get(key)
+        return record if record and record.status != "failed" and record.started_at >= self._job.measure_after else None
 
     def _measure(self, case: Case) -> Record:
         worker = self._ready_worker()
@@ -94,8 +103,8 @@ class _Supervisor:
             return self._worker
         if self._worker:
             self._worker.kill()
-        workspace = Workspace(self._store, self._job.measure_after)
-        self._worker = Worker(self._job.shard, workspace, self._job.log, self._say)
+        workspace = Workspace(self._store, self._job.log, self._job.measure_after)
+        self._worker = Worker(self._job.shard, workspace, self._say)
         outcome = self._worker.wait_until_ready()
         if outcome.status != "ok":
             self._cannot_start = outcome
@@ -117,4 +126,4 @@ def _headline(outcome: Outcome) -> str:
     if outcome.status != "ok":
         return f"{outcome.status}: {outcome.reason}"
     figures = [f"{name} {metric.value:.4g}" for name, metric in list(outcome.metrics.items())[:2]]
-    return ", ".join(figures) + ("" if outcome.kind == "measured" else f" ({outcome.kind})")
+    return ", ".join(figures) + ("" if outcome.kind == "measured" else f" ({outcome.kind})") if figures else "done"

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import wait
-from pathlib import Path
 
 from infersweep.core.cases import Case, Shard
+from infersweep.core.processes import end_descendants
 from infersweep.core.records import Outcome
 from infersweep.core.session import Reply, Workspace, serve
 
@@ -18,11 +18,11 @@ _GRACE_S = 15.0
 
 
 class Worker:
-    def __init__(self, shard: Shard, workspace: Workspace, log: Path, say: Callable[[str], None]) -> None:
+    def __init__(self, shard: Shard, workspace: Workspace, say: Callable[[str], None]) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=serve, args=(far_end, shard.runner, shard.setup, workspace, log))
-        self._log, self._say = log, say
+        self._process = context.Process(target=serve, args=(far_end, shard.runner, shard.setup, workspace))
+        self._log, self._say = workspace.log, say
         self.is_fit = True
         self._process.start()
         far_end.close()
@@ -49,6 +49,8 @@ class Worker:
         if self._pipe.closed:
             return
         assert self._process.pid
+        if self._process.is_alive():
+            end_descendants(self._process.pid)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from infersweep import studies
 from infersweep.core.errors import InputError
 from infersweep.core.receipts import Receipt
-from infersweep.core.records import Result
+from infersweep.core.records import Result, follow_ups
 from infersweep.core.store import read_record
 from infersweep.core.tables import Row, common_cells, write_table
 from infersweep.plan import StudyJob
@@ -26,7 +27,12 @@ def load_results(job: StudyJob) -> list[Result]:
         records = {key: read_record(path).model_copy(update={"samples": {}}) for key, path in paths.items()}
     except (OSError, ValueError) as error:
         raise InputError(f"A record of the {job.study} study changed during the run. Run again. ({error})") from None
-    return [Result(case, records[case.key], paths[case.key].with_suffix("")) for case in job.cases]
+    derive = studies.hook(job.study, "derive", lambda result: result)
+    return [
+        derive(Result(case, records[case.key], paths[case.key].with_suffix("")))
+        for planned in job.cases
+        for case in follow_ups(planned, records[planned.key]) or [planned]
+    ]
 
 
 def write_results(results: Sequence[Result], path: Path) -> None:

@@ -22,17 +22,27 @@ def summarise(results: Mapping[str, Sequence[Result]], warnings: Sequence[str], 
     everything = [result for own in results.values() for result in own]
     hosts = dict.fromkeys(str(each.record.host) for each in everything if each.record.kind in ("measured", "emulated"))
     if hosts:
-        lines.append(f"Measured on {'different hardware: ' if len(hosts) > 1 else ''}{'; '.join(hosts)}.")
+        lines.append(f"Run on {'different hardware: ' if len(hosts) > 1 else ''}{'; '.join(hosts)}.")
     lines += [f"Warning: {warning}" for warning in warnings]
     lines += _by_reason("Skipped:", [result for result in everything if result.record.status == "skipped"])
     failed = [result for result in everything if result.record.status == "failed"]
     lines += _by_reason("Failed (the same command retries these alone):", failed)
+    if problems := _problems(results):
+        lines += ["", "Also failed:" if failed else "Failed:", *(f"  {problem}" for problem in problems)]
     lines += ["", "Open:", f"  {output_dir / 'results.csv'}"]
     for study, own in results.items():
         lines.append(f"  {output_dir / 'tables' / study}.csv")
         if any(result.record.status == "ok" for result in own):
             lines.append(f"  {output_dir / 'plots' / study}/")
     return "\n".join(lines) + "\n"
+
+
+def count_failures(results: Mapping[str, Sequence[Result]]) -> int:
+    return sum(result.record.status == "failed" for own in results.values() for result in own) + len(_problems(results))
+
+
+def _problems(results: Mapping[str, Sequence[Result]]) -> list[str]:
+    return [each for study, own in results.items() for each in studies.hook(study, "problems", lambda own: [])(own)]
 
 
 def _by_reason(title: str, results: Sequence[Result]) -> Iterator[str]:

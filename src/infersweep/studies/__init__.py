@@ -3,16 +3,23 @@
 - `config`: its section of the config;
 - `cases`: `expand(section, machine)`, which imports nothing heavy;
 - `run`: `open_session(setup, workspace)`, which runs in the worker;
-- `table`: `write(results, output_dir)`, `OUTPUTS` (patterns of all that it writes) and `findings(results)`;
+- `table`: `write(results, output_dir)`, `OUTPUTS` (patterns of all that it writes) and `findings(results)`.
+  It may add `derive(result)`, for figures that follow from a record and its case's tags, and `problems(results)`,
+  for what fails the run although no case is to be retried;
 - `plots`: `draw(results, folder)`.
 """
 
 import importlib
+from collections.abc import Callable
 from types import ModuleType
-from typing import Literal
+from typing import Any, Literal
 
-NAMES = ("matmul",)
+NAMES = ("matmul", "serving")
 
 
 def part(study: str, name: Literal["cases", "table", "plots"]) -> ModuleType:
     return importlib.import_module(f"infersweep.studies.{study}.{name}")
+
+
+def hook(study: str, name: Literal["derive", "problems"], default: Callable[..., Any]) -> Callable[..., Any]:
+    return getattr(part(study, "table"), name, default)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from infersweep.core.devices import DeviceRequest
-from infersweep.core.schema import Count, Name, Positive, Section, require_unique_names
+from infersweep.core.schema import Count, Name, Positive, Section, as_list, require_unique_names
 from infersweep.recipes.names import parse_recipe, parse_sparsity
 from infersweep.studies.matmul.shapes import ShapeSource
 
@@ -29,15 +29,11 @@ def _sparsity_name(value: object) -> object:
     return None if str(value).lower() == "none" else value
 
 
-def _as_list(value: object) -> object:
-    return [] if value is None else [value] if isinstance(value, str | dict) else value
-
-
 _Recipes = Annotated[
-    list[Annotated[str, AfterValidator(lambda name: parse_recipe(name).name)]], BeforeValidator(_as_list)
+    list[Annotated[str, AfterValidator(lambda name: parse_recipe(name).name)]], BeforeValidator(as_list)
 ]
 _Sparsity = Annotated[str, AfterValidator(lambda name: parse_sparsity(name).name)]
-_Sparsities = Annotated[list[Annotated[_Sparsity | None, BeforeValidator(_sparsity_name)]], BeforeValidator(_as_list)]
+_Sparsities = Annotated[list[Annotated[_Sparsity | None, BeforeValidator(_sparsity_name)]], BeforeValidator(as_list)]
 _CompileMode = Annotated[
     Literal["default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] | None,
     BeforeValidator(_compile_mode),
@@ -74,7 +70,7 @@ class Timing(Section):
 class Entry(Section):
     name: Name | None = None
     """Labels the entry's rows and plots. Default: `benchmark_1`, `benchmark_2` and so on."""
-    matrix_shapes: Annotated[list[ShapeSource], Field(min_length=1), BeforeValidator(_as_list)]
+    matrix_shapes: Annotated[list[ShapeSource], Field(min_length=1), BeforeValidator(as_list)]
     """The shapes to run."""
     device: DeviceRequest = "cpu"
     """`cpu`, `cuda` (any free GPU), `cuda:N`, `mps`, `xpu`, or `auto` for the best one present."""
@@ -122,7 +118,7 @@ class Matmul(Section):
     """`semi-sparse` (or `2:4`) and `block[-SIZE]`."""
     block_sparsity_level: Annotated[Positive, Field(lt=1)] = 0.5
     """The share of blocks that `block` prunes."""
-    model_params: Annotated[list[Entry], Field(min_length=1), BeforeValidator(_as_list)]
+    model_params: Annotated[list[Entry], Field(min_length=1), BeforeValidator(as_list)]
     """The entries. Each runs every recipe on every one of its shapes."""
     timing: Timing = Timing()
     """How each case is sampled."""

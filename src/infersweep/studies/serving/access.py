@@ -1,0 +1,58 @@
+"""How to reach a server: headers, proxy and certificates. Secrets live here and nowhere else."""
+
+import os
+import ssl
+import urllib.request
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from infersweep.core.errors import InputError
+from infersweep.studies.serving.config import VARIABLE, Entry
+
+
+class Access:
+    def __init__(self, entry: Entry) -> None:
+        self._secrets: list[str] = []
+        self.headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+        if entry.api_key_env:
+            self.headers["Authorization"] = f"Bearer {self._secret(entry.api_key_env)}"
+        for name, value in entry.headers.items():
+            self.headers[name] = VARIABLE.sub(lambda match: self._secret(match[1]), value)
+        self.proxy = _proxy_for(entry.url) if entry.url else None
+        if self.proxy and (password := urlsplit(self.proxy).password):
+            self._secrets += [password, unquote(password)]
+        self.ssl = _ssl_context(entry.ca_bundle) if (entry.url or "").startswith("https") else None
+
+    def redact(self, text: str) -> str:
+        """Servers repeat a wrong key in their errors."""
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]")
+        return text
+
+    def _secret(self, variable: str) -> str:
+        value = os.environ.get(variable, "").strip()
+        if not value:
+            raise InputError(f"The environment variable {variable} is not set. Export it before the run.")
+        if not value.isprintable():
+            raise InputError(f"The environment variable {variable} holds a line break or control character. Fix it.")
+        self._secrets.append(value)
+        return value
+
+
+def _proxy_for(url: str) -> str | None:
+    """Looked up once. aiohttp's own look-up would run inside every timed request."""
+    parts, proxies = urlsplit(url), urllib.request.getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _ssl_context(ca_bundle: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context()  # It reads SSL_CERT_FILE and SSL_CERT_DIR itself.
+    for bundle in filter(None, [ca_bundle, os.environ.get("REQUESTS_CA_BUNDLE"), os.environ.get("CURL_CA_BUNDLE")]):
+        try:
+            context.load_verify_locations(Path(bundle).expanduser())
+        except OSError as error:
+            raise InputError(f"The certificates in {bundle} cannot be read ({error}). Give a PEM file.") from None
+    return context

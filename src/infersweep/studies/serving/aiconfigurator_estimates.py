@@ -1,0 +1,104 @@
+"""Estimates from NVIDIA's aiconfigurator, which interpolates kernel times measured on real GPUs."""
+
+from typing import Any
+
+from aiconfigurator.sdk import config, inference_session, models, perf_database
+from aiconfigurator.sdk.backends import factory
+
+from infersweep.core.errors import CaseFailed, CaseSkipped
+from infersweep.core.hub import local_folder
+from infersweep.core.records import Metric, Outcome
+from infersweep.core.schema import not_one_of
+from infersweep.studies.serving.config import Estimate
+
+_PREFILL_OSL = 5  # As Dynamo's profiler asks.
+
+
+class Estimator:
+    def __init__(self, model: str, settings: Estimate) -> None:
+        self._settings = settings
+        self._database, version = _open_database(settings)
+        layout = config.ModelConfig(tp_size=settings.tp, moe_tp_size=settings.tp, moe_ep_size=1)
+        try:
+            self._model = models.get_model(str(local_folder(model) or model), layout, settings.engine)
+        except Exception as error:  # It raises many kinds, assertions among them.
+            raise CaseFailed(f"aiconfigurator cannot model {model} at tp {settings.tp}: {_words(error)}.") from None
+        self._session = inference_session.InferenceSession(
+            self._model, self._database, factory.get_backend(settings.engine)
+        )
+        self._details = {"served_model": f"{model} on {settings.system}, {settings.engine} {version}, tp {settings.tp}"}
+        self._require_fit(self._run("static_ctx", 1, 1, 1), "The model", CaseFailed)
+
+    def context_limit(self) -> int:
+        return int(self._model._context_length)
+
+    def prefill(self, isl: int) -> Outcome:
+        summary = self._run("static_ctx", 1, isl, _PREFILL_OSL, isl + 1)
+        self._require_fit(summary, f"A prompt of {isl:,} tokens", CaseFailed)
+        ttft_ms = float(summary.get_summary_df()["context_latency"].iloc[0])
+        return Outcome(kind="estimated", metrics={"ttft_ms": Metric(value=ttft_ms, unit="ms")}, details=self._details)
+
+    def decode(self, isl: int, osl: int, concurrency: int) -> Outcome:
+        summary = self._run("static_gen", concurrency, isl, osl, isl + osl)
+        self._require_fit(summary, f"A batch of {concurrency} x {isl + osl:,} tokens", CaseSkipped)
+        itl_ms = float(summary.get_summary_df()["tpot"].iloc[0])
+        return Outcome(
+            kind="estimated",
+            metrics={
+                "itl_ms": Metric(value=itl_ms, unit="ms"),
+                "tokens_per_s": Metric(value=concurrency / itl_ms * 1e3, unit="tokens/s"),
+            },
+            details=self._details
+            | {
+                "context_length": isl + osl // 2,
+                "achieved_concurrency": concurrency,
+                "max_kv_tokens": self._max_kv_tokens(),
+            },
+        )
+
+    def _run(self, mode: str, batch: int, isl: int, osl: int, length: int = 0) -> Any:
+        # aiconfigurator itself gives a number for any length.
+        if length > self.context_limit():
+            raise CaseFailed(f"{length:,} tokens are past the model's context of {self.context_limit():,}. Lower isl.")
+        runtime = config.RuntimeConfig(batch_size=batch, beam_width=1, isl=isl, osl=osl)
+        try:
+            return self._session.run_static(runtime_config=runtime, mode=mode, stride=32)
+        except perf_database.PerfDataNotAvailableError as error:
+            raise CaseSkipped(
+                f"aiconfigurator has no kernel data for this model: {_words(error)}. Measure it instead."
+            ) from None
+
+    def _max_kv_tokens(self) -> int:
+        """What is left of the GPU's memory when a batch of one token is loaded."""
+        used_gib = self._run("static_gen", 1, 1, 2).get_memory()["total"]
+        return int(self._model.get_kvcache_max_tokens(self._capacity_bytes - used_gib * 2**30))
+
+    def _require_fit(self, summary: Any, what: str, refusal: type[Exception]) -> None:
+        if summary.check_oom():
+            raise refusal(
+                f"{what} does not fit {self._settings.system} at tp {self._settings.tp}: it needs "
+                f"{summary.get_memory()['total']:.1f} GiB of each GPU's {self._capacity_bytes / 2**30:.1f}. Raise tp."
+            )
+
+    @property
+    def _capacity_bytes(self) -> int:
+        return int(self._database.system_spec["gpu"]["mem_capacity"])
+
+
+def _open_database(settings: Estimate) -> tuple[Any, str]:
+    supported = perf_database.get_supported_databases()
+    if settings.system not in supported:
+        raise CaseFailed(f"estimate.system: {not_one_of('system', settings.system, sorted(supported))}.")
+    if settings.engine not in supported[settings.system]:
+        raise CaseFailed(
+            f"estimate.engine: {settings.system} has data for {', '.join(supported[settings.system])} only."
+        )
+    versions = supported[settings.system][settings.engine]
+    if settings.version and settings.version not in versions:
+        raise CaseFailed(f"estimate.version: {not_one_of('version', settings.version, versions)}.")
+    version = settings.version or perf_database.get_latest_database_version(settings.system, settings.engine)
+    return perf_database.get_database(system=settings.system, backend=settings.engine, version=version), version
+
+
+def _words(error: Exception) -> str:
+    return " ".join(str(error).split())[:300].rstrip(".")

@@ -1,0 +1,212 @@
+"""The streaming HTTP client. While a request runs, it only notes when each piece of the reply arrived."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from types import SimpleNamespace
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from infersweep.core.errors import CaseFailed
+from infersweep.studies.serving.access import Access
+from infersweep.studies.serving.config import Entry
+from infersweep.studies.serving.stream import Arrival, BadSample, Completion, read_stream, servers_words
+
+_CONNECT_TIMEOUT_S = 5.0
+_PROBE_TIMEOUT_S = 10.0
+_MAX_RETRIES = 5
+_FIRST_BACKOFF_S = 0.25
+_MAX_BACKOFF_S = 30.0
+_MAX_REPLY_BYTES = 64 * 2**20
+_TOO_LONG = re.compile(
+    r"context|too (long|large|many tokens)|max\w*[-_ ](model[-_ ])?len|exceed|must have less", re.IGNORECASE
+)
+
+
+class Unreachable(CaseFailed):
+    """Nothing answers at the URL."""
+
+
+@dataclass
+class Exchange:
+    """One request as it happened. Retries are counted, and their time is not."""
+
+    start: float = 0.0
+    status: int = 0
+    retry_after: str = ""
+    arrivals: list[Arrival] = field(default_factory=list)
+    interruption: str = ""
+    retries: int = 0
+
+    @property
+    def body(self) -> str:
+        return b"".join(piece for _, piece in self.arrivals).decode(errors="replace")
+
+
+class Client:
+    """Made and used inside one event loop."""
+
+    def __init__(self, url: str, entry: Entry, access: Access, extra_body: Callable[[int], dict[str, Any]]) -> None:
+        self.url, self._entry, self._access, self._extra_body = url, entry, access, extra_body
+        tracing = aiohttp.TraceConfig()
+        tracing.on_connection_create_end.append(_restart_clock)
+        self._session = aiohttp.ClientSession(
+            # No limit: past aiohttp's default of 100, waiting for a connection would pass for the server's latency.
+            # Idle connections go before uvicorn's five seconds, so that none is closed under a request.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=3, ssl=access.ssl or True),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
+            headers=access.headers,
+            proxy=access.proxy,
+            trace_configs=[tracing],
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def get(self, url: str) -> tuple[int, Any]:
+        """The status, and the body if it is JSON. Any status shows that the server is alive."""
+        proxy = urlsplit(self._access.proxy or "").netloc.rpartition("@")[2]
+        route = f"{self.url} through the proxy {proxy}" if proxy else self.url
+        try:
+            async with asyncio.timeout(_PROBE_TIMEOUT_S), self._session.get(url, allow_redirects=False) as response:
+                body = await response.read()
+        except aiohttp.ClientConnectorCertificateError as error:
+            cause = getattr(error.certificate_error, "verify_message", error)
+            raise Unreachable(
+                f"The certificate of {route} is not trusted ({cause}). Set ca_bundle to its authority."
+            ) from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = self.quote(str(error) or f"no answer in {_PROBE_TIMEOUT_S:g} s")
+            raise Unreachable(
+                f"Cannot reach {route}: {cause}. Check the url, and that the server is running."
+            ) from None
+        with suppress(ValueError):
+            return response.status, json.loads(body)
+        return response.status, None
+
+    async def send(self, prompt: Callable[[], str], max_tokens: int) -> Exchange:
+        """Tries again, with a new prompt, while the server says that it is busy."""
+        for retries in range(_MAX_RETRIES + 1):
+            exchange = await self._post(self._body(prompt(), max_tokens))
+            exchange.retries = retries
+            if exchange.status not in (429, 503) or retries == _MAX_RETRIES:
+                break
+            await asyncio.sleep(_backoff_s(exchange.retry_after, retries))
+        return exchange
+
+    def read(self, exchange: Exchange) -> Completion:
+        """Raises BadSample where another request might work, and CaseFailed where none would."""
+        status = exchange.status
+        if status in (0, 200):
+            try:
+                completion = read_stream(exchange.arrivals)
+            except BadSample as problem:
+                is_servers_own = str(problem).startswith("The server")
+                raise BadSample(
+                    self.quote(str(problem) if is_servers_own else exchange.interruption or str(problem))
+                ) from None
+            if exchange.interruption:
+                raise BadSample(self.quote(exchange.interruption))
+            return completion
+        words = f"(HTTP {status}: {self.quote(servers_words(exchange.body))})"
+        if status in (429, 503):
+            raise CaseFailed(
+                f"The server was still busy after {_MAX_RETRIES} retries {words}. Run again when it is idle."
+            )
+        if status >= 500 or status == 408:
+            raise BadSample(f"The server failed {words}")
+        raise CaseFailed(self._refusal(status, words))
+
+    def quote(self, text: str) -> str:
+        """Redacts first, so that shortening cannot leave half a secret."""
+        text = self._access.redact(text)
+        return text if len(text) <= 400 else f"{text[:400]}..."
+
+    def _refusal(self, status: int, words: str) -> str:
+        entry = self._entry
+        if status in (401, 403, 407):
+            cure = f"Check the key in {entry.api_key_env}" if entry.api_key_env else "Set api_key_env or headers"
+            return f"The server refused the credentials {words}. {cure}."
+        if status < 400:
+            return f"The server redirects {words}. Set url to the final address."
+        if status == 413 or _TOO_LONG.search(words):
+            return f"The prompt is too long for the server {words}. Lower isl or max_context_length."
+        if entry.model in words or re.search(r"\bmodel\b", words, re.IGNORECASE):
+            return (
+                f"The server does not accept the model name {entry.model!r} {words}. Set model to one that it serves."
+            )
+        if status in (404, 405):
+            return f"{self._endpoint} does not exist {words}. Check url and api."
+        return f"The server refused the request {words}. Check extra_body, where a null removes a default field."
+
+    @property
+    def _endpoint(self) -> str:
+        return f"{self.url}/chat/completions" if self._entry.api == "chat" else f"{self.url}/completions"
+
+    def _body(self, prompt: str, max_tokens: int) -> bytes:
+        """The smallest request that every server accepts, plus what the user opted in to."""
+        entry = self._entry
+        body = {
+            "model": entry.model,
+            **({"messages": [{"role": "user", "content": prompt}]} if entry.api == "chat" else {"prompt": prompt}),
+            "stream": True,
+            "max_tokens": max_tokens,
+            "stream_options": {"include_usage": True},
+            **self._extra_body(max_tokens),
+            **{name: max_tokens if value == "{max_tokens}" else value for name, value in entry.extra_body.items()},
+        }
+        return json.dumps({name: value for name, value in body.items() if value is not None}).encode()
+
+    async def _post(self, body: bytes) -> Exchange:
+        exchange, size_bytes = Exchange(), 0
+        request = self._session.post(
+            self._endpoint, data=body, allow_redirects=False, trace_request_ctx={"exchange": exchange}
+        )
+        try:
+            async with asyncio.timeout(self._entry.timeout_s):
+                exchange.start = time.perf_counter()
+                async with request as response:
+                    exchange.status, exchange.retry_after = response.status, response.headers.get("Retry-After", "")
+                    # Not by line: aiohttp's line reader fails on long events.
+                    while piece := await response.content.readany():
+                        exchange.arrivals.append((time.perf_counter(), piece))
+                        if (size_bytes := size_bytes + len(piece)) > _MAX_REPLY_BYTES:
+                            raise aiohttp.ClientPayloadError("the reply has no end")
+                        if piece.rstrip().endswith(b"[DONE]") and b"data:" in piece[-20:]:
+                            await _drain(response)
+                            break
+        except aiohttp.ClientError as error:
+            what = "The stream was cut off" if exchange.status else "The connection failed"
+            exchange.interruption = f"{what}: {error or type(error).__name__}"
+        except TimeoutError:
+            exchange.interruption = f"The request timed out after {self._entry.timeout_s:g} s (timeout_s)"
+        return exchange
+
+
+async def _drain(response: aiohttp.ClientResponse) -> None:
+    """Reading to the end keeps the connection for the next request. Some gateways never end, so the wait is short."""
+    with suppress(TimeoutError, aiohttp.ClientError):
+        async with asyncio.timeout(0.2):
+            await response.content.read()
+
+
+async def _restart_clock(session: aiohttp.ClientSession, context: SimpleNamespace, details: object) -> None:
+    """Opening a connection is no part of the server's time to first token."""
+    if context.trace_request_ctx:
+        context.trace_request_ctx["exchange"].start = time.perf_counter()
+
+
+def _backoff_s(retry_after: str, retries: int) -> float:
+    wait_s = _FIRST_BACKOFF_S * 2**retries
+    with suppress(ValueError):
+        is_seconds = re.fullmatch(r"[\d.]+", retry_after)
+        wait_s = float(retry_after) if is_seconds else parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return float(min(max(wait_s, 0), _MAX_BACKOFF_S))

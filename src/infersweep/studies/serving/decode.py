@@ -1,0 +1,140 @@
+"""One decode point: inter-token latency and throughput at one prompt length and concurrency."""
+
+import asyncio
+import bisect
+import itertools
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from infersweep.core.records import Outcome
+from infersweep.core.stats import median_metric
+from infersweep.studies.serving.endpoint import Endpoint, replaced_note
+from infersweep.studies.serving.stream import BadSample, Completion
+
+# The stretch in which all the streams decode must hold this share of their tokens to stand for the round.
+_STEADY_SHARE = 0.25
+_BUSY_CLIENT_PERCENT = 70
+
+
+@dataclass(frozen=True)
+class Round:
+    itl_ms: float
+    tokens_per_s: float
+    concurrency: float
+    """How many streams were really decoding at once."""
+    generated_tokens: float
+    """How far a stream had come, on average, at the tokens that were timed."""
+    output_tokens: float
+    is_steady: bool
+    prompt_tokens: int | None = None
+    client_busy_percent: float = 0.0
+    retries: int = 0
+
+
+def summarise_round(streams: Sequence[Completion]) -> Round:
+    """Times only the stretch in which every stream decodes, so that nobody's prefill is in it.
+
+    A server that queues some of the streams has no such stretch. Then the whole round counts.
+    """
+    if any(len(stream.output_times) < 2 for stream in streams):
+        raise BadSample(
+            "A stream had fewer than two tokens. Set extra_body: {ignore_eos: true}, if the server takes it"
+        )
+    start, end = max(each.output_times[0] for each in streams), min(each.output_times[-1] for each in streams)
+    spans = [
+        (bisect.bisect_left(each.output_times, start), bisect.bisect_right(each.output_times, end) - 1)
+        for each in streams
+    ]
+    gaps = sum(len(stream.output_times) - 1 for stream in streams)
+    is_steady = (
+        all(last > first for first, last in spans)
+        and sum(last - first for first, last in spans) >= _STEADY_SHARE * gaps
+    )
+    if not is_steady:
+        spans = [(0, len(stream.output_times) - 1) for stream in streams]
+
+    tokens = [(last - first) * each.tokens_per_event for each, (first, last) in zip(streams, spans, strict=True)]
+    periods = [
+        (each.output_times[first], each.output_times[last]) for each, (first, last) in zip(streams, spans, strict=True)
+    ]
+    decoding_s = sum(stop - begin for begin, stop in periods)
+    if decoding_s < 1e-5 * sum(tokens):
+        raise BadSample("All the tokens arrived at once. Something on the way, such as a proxy, buffers the stream")
+    concurrency = len(streams) if is_steady else decoding_s / _covered_s(periods)
+    itl_s = decoding_s / sum(tokens)
+    middles = [
+        (first + last + 1) / 2 * each.tokens_per_event for each, (first, last) in zip(streams, spans, strict=True)
+    ]
+    return Round(
+        itl_ms=itl_s * 1e3,
+        tokens_per_s=concurrency / itl_s,
+        concurrency=concurrency,
+        generated_tokens=statistics.fmean(middles, tokens),
+        output_tokens=statistics.fmean(each.completion_tokens or len(each.output_times) for each in streams),
+        is_steady=is_steady,
+        prompt_tokens=streams[0].prompt_tokens,
+    )
+
+
+async def measure_decode(endpoint: Endpoint, isl: int, osl: int, concurrency: int, samples: int) -> Outcome:
+    async def run(prompts: list[str]) -> Round:
+        wall_s, cpu_s = time.perf_counter(), time.thread_time()
+        exchanges = await asyncio.gather(*(endpoint.client.send(prompt.__str__, osl) for prompt in prompts))
+        busy_percent = 100 * (time.thread_time() - cpu_s) / (time.perf_counter() - wall_s)
+        result = summarise_round([endpoint.check(exchange, isl) for exchange in exchanges])
+        return replace(result, client_busy_percent=busy_percent, retries=sum(each.retries for each in exchanges))
+
+    repeating_helps = True
+
+    async def take() -> Round:
+        nonlocal repeating_helps
+        prompts = [endpoint.prompts.make(isl) for _ in range(concurrency)]
+        result = await run(prompts)
+        if not result.is_steady and repeating_helps:
+            # Long prefills kept the streams apart. With a prefix cache, the same prompts now start together.
+            result = await run(prompts)
+            repeating_helps = result.is_steady
+        return result
+
+    rounds, problems = await endpoint.collect(take, samples)
+    achieved = statistics.median(each.concurrency for each in rounds)
+    output_tokens = statistics.median(each.output_tokens for each in rounds)
+    busy_percent = max(each.client_busy_percent for each in rounds)
+    notes = replaced_note(problems)
+    if not all(each.is_steady for each in rounds):
+        notes.append(
+            f"Only {achieved:.1f} of the {concurrency} streams decoded at once, and the figures are for that many."
+        )
+    if output_tokens < 0.9 * osl:
+        notes.append(f"Replies ended after {output_tokens:.0f} of {osl} tokens. extra_body can set ignore_eos.")
+    if busy_percent > _BUSY_CLIENT_PERCENT:
+        notes.append(f"The client was {busy_percent:.0f}% busy and may be the bottleneck. The server may be faster.")
+    series = {name: [getattr(each, name) for each in rounds] for name in ("itl_ms", "tokens_per_s")}
+    return Outcome(
+        kind="measured",
+        notes=notes,
+        metrics={
+            "itl_ms": median_metric(series["itl_ms"], "ms"),
+            "tokens_per_s": median_metric(series["tokens_per_s"], "tokens/s"),
+        },
+        details={
+            "prompt_tokens": rounds[0].prompt_tokens,
+            "context_length": isl + round(statistics.median(each.generated_tokens for each in rounds)),
+            "achieved_concurrency": round(achieved, 2),
+            "output_tokens": output_tokens,
+            "client_busy_percent": round(busy_percent, 1),
+            "samples": len(rounds),
+            "failed_samples": len(problems),
+            "retries": sum(each.retries for each in rounds),
+        },
+        samples=series,
+    )
+
+
+def _covered_s(periods: list[tuple[float, float]]) -> float:
+    """The time in which at least one period runs."""
+    ordered = sorted(periods)
+    reached = itertools.accumulate((stop for _, stop in ordered), max, initial=ordered[0][0])
+    return sum(max(0.0, stop - max(begin, before)) for (begin, stop), before in zip(ordered, reached, strict=False))

@@ -1,0 +1,83 @@
+"""Runs an entry's points in the worker, against its server or its estimator."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from infersweep.core import leases
+from infersweep.core.cases import Case
+from infersweep.core.errors import CaseFailed, CaseSkipped
+from infersweep.core.files import slug
+from infersweep.core.host import OtherLoad
+from infersweep.core.records import Outcome
+from infersweep.core.session import RunCase, Workspace
+from infersweep.studies.serving.cases import grids
+from infersweep.studies.serving.config import Entry, Estimate
+from infersweep.studies.serving.decode import measure_decode
+from infersweep.studies.serving.endpoint import Endpoint
+from infersweep.studies.serving.prefill import measure_prefill
+
+
+@contextmanager
+def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCase]:
+    entry = Entry.model_validate(setup)
+    with _estimating(entry, entry.estimate) if entry.estimate else _measuring(entry, workspace) as run:
+
+        def run_if_it_fits(case: Case) -> Outcome:
+            if capacity := case.spec.get("exceeds_kv_tokens"):
+                raise CaseSkipped(f"The streams need more than max_kv_tokens ({capacity:,}). Lower the concurrency.")
+            return run(case)
+
+        yield run_if_it_fits
+
+
+@contextmanager
+def _estimating(entry: Entry, settings: Estimate) -> Iterator[RunCase]:
+    def run(case: Case) -> Outcome:
+        spec = case.spec
+        if spec["phase"] == "context":
+            return _context(entry, estimator.context_limit())
+        if spec["phase"] == "prefill":
+            return estimator.prefill(spec["isl"])
+        return estimator.decode(spec["isl"], spec["osl"], spec["concurrency"])
+
+    with leases.shared_host():
+        from infersweep.studies.serving.aiconfigurator_estimates import Estimator
+
+        estimator = Estimator(entry.model, settings)
+        yield run
+
+
+@contextmanager
+def _measuring(entry: Entry, workspace: Workspace) -> Iterator[RunCase]:
+    async def run(spec: dict[str, Any]) -> Outcome:
+        await endpoint.open()
+        if spec["phase"] == "context":
+            return _context(entry, await endpoint.context_limit())
+        load = OtherLoad()
+        if spec["phase"] == "prefill":
+            outcome = await measure_prefill(endpoint, spec["isl"], spec["samples"], spec["warmup"])
+        else:
+            outcome = await measure_decode(endpoint, spec["isl"], spec["osl"], spec["concurrency"], spec["samples"])
+        notes = outcome.notes + endpoint.notes + (["One sample has no interval."] if spec["samples"] == 1 else [])
+        details = outcome.details | endpoint.details | {"host_busy_percent": round(load.percent(), 1)}
+        return outcome.model_copy(update={"notes": notes, "details": details})
+
+    with leases.shared_host():
+        endpoint = Endpoint(entry, workspace.log.with_name(f"{slug(entry.name)}.server.log"))
+    # The whole host, also for a URL: it may be served from here, and a busy host delays the client's clock readings.
+    with leases.whole_host(), asyncio.Runner() as loop:
+        try:
+            loop.run(endpoint.open())
+            yield lambda case: loop.run(run(case.spec))
+        finally:
+            loop.run(endpoint.close())
+
+
+def _context(entry: Entry, limit: int) -> Outcome:
+    try:
+        grids(entry, limit)
+    except ValueError as error:
+        raise CaseFailed(f"No grid: {error}.") from None
+    return Outcome(kind="imported", details={"max_context_length": limit})

@@ -1,0 +1,130 @@
+"""Reads a recorded stream of server-sent events. It runs after the request has ended, so parsing is never timed."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+Arrival = tuple[float, bytes]
+
+_OUTPUT_FIELDS = ("content", "reasoning", "reasoning_content", "tool_calls", "function_call", "refusal")
+_BAD_ENDINGS = ("error", "abort", "cancelled")
+
+
+class BadSample(Exception):
+    """This request gave no usable figure. Another one might."""
+
+
+@dataclass
+class Completion:
+    """Times are in seconds on the clock of the arrivals."""
+
+    output_times: list[float] = field(default_factory=list)
+    """Of each event that carried generated text, reasoning included."""
+    finish_time: float | None = None
+    finish_reason: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int | None = None
+    model: str | None = None
+
+    @property
+    def first_token_time(self) -> float:
+        """A token with no text, such as an immediate end of turn, shows only in the finishing event."""
+        assert self.finish_time is not None
+        return self.output_times[0] if self.output_times else self.finish_time
+
+    @property
+    def tokens_per_event(self) -> float:
+        """Servers under load, and speculative decoding, put several tokens in one event."""
+        unseen_end = 1 if self.finish_reason == "stop" else 0
+        return max(1.0, ((self.completion_tokens or 0) - unseen_end) / len(self.output_times))
+
+
+def read_stream(arrivals: Iterable[Arrival]) -> Completion:
+    completion, events = Completion(), 0
+    for time, name, data in _events(arrivals):
+        events += 1
+        if data == "[DONE]":
+            break
+        try:
+            event = json.loads(data)
+        except ValueError:
+            event = None
+        if name == "error" or (isinstance(event, dict) and (event.get("error") or event.get("object") == "error")):
+            raise BadSample(f"The server sent an error inside its stream: {servers_words(data)}")
+        try:
+            _absorb(completion, time, event)
+        except (AttributeError, TypeError, ValueError):
+            raise BadSample(f"The stream holds an event that is not a completion chunk: {data[:120]!r}") from None
+    if not events:
+        raise BadSample("The reply was not a stream of events. Check that the server and any proxy allow streaming")
+    if completion.finish_reason is None:
+        raise BadSample(f"The stream was cut off after {len(completion.output_times)} tokens, with no finish_reason")
+    if completion.finish_reason in _BAD_ENDINGS:
+        raise BadSample(f"The server ended the stream with finish_reason {completion.finish_reason!r}")
+    if not completion.output_times and completion.completion_tokens == 0:
+        raise BadSample(f"The server generated no token (finish_reason {completion.finish_reason!r})")
+    return completion
+
+
+def servers_words(body: str) -> str:
+    """The message in an error body, wherever this server keeps it."""
+    words: Any = body
+    try:
+        words = json.loads(body)
+        while isinstance(words, dict):
+            words = next((words[key] for key in ("error", "detail", "message") if words.get(key)), json.dumps(words))
+    except ValueError:
+        pass
+    return '"' + " ".join(str(words).split()) + '"'
+
+
+def _absorb(completion: Completion, time: float, event: Any) -> None:
+    for choice in event.get("choices") or []:
+        delta = choice.get("delta") or {}
+        if choice.get("text") or any(delta.get(name) for name in _OUTPUT_FIELDS):
+            completion.output_times.append(time)
+        if choice.get("finish_reason") and completion.finish_time is None:
+            completion.finish_time, completion.finish_reason = time, choice["finish_reason"]
+    usage = event.get("usage") or {}
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    counts = {
+        "prompt_tokens": usage.get("prompt_tokens") or None,  # Some gateways fill in zeros for what they do not count.
+        "completion_tokens": usage.get("completion_tokens") if usage.get("prompt_tokens") else None,
+        "cached_tokens": (event.get("timings") or {}).get("cache_n") if cached is None else cached,
+    }
+    for name, count in counts.items():
+        if count is not None:
+            setattr(completion, name, int(count))
+    completion.model = event.get("model") or completion.model
+
+
+def _events(arrivals: Iterable[Arrival]) -> Iterator[tuple[float, str, str]]:
+    """Each event's time, name and data. Its time is that of its last line of data."""
+    name, data, data_time = "", [], 0.0
+    for time, line in _lines(arrivals):
+        key, _, value = line.partition(":")
+        if key in ("data", "error"):  # llama.cpp has sent `error:` lines.
+            data.append(value.strip())
+            name, data_time = "error" if key == "error" else name, time
+        elif key == "event":
+            name = value.strip()
+        elif not line:
+            if any(data) and name != "ping":
+                yield data_time, name, "\n".join(data)
+            name, data = "", []
+
+
+def _lines(arrivals: Iterable[Arrival]) -> Iterator[tuple[float, str]]:
+    """Bytes may be split anywhere: inside a character, or between the CR and LF of one line ending."""
+    pending, follows_cr, time = b"", False, 0.0
+    for time, piece in arrivals:
+        fresh = piece.removeprefix(b"\n") if follows_cr else piece
+        follows_cr = piece.endswith(b"\r")
+        *lines, pending = (pending + fresh.replace(b"\r\n", b"\n").replace(b"\r", b"\n")).split(b"\n")
+        yield from ((time, line.decode("utf-8-sig", "replace")) for line in lines)
+    # A last event without its blank line still counts, but half a line does not.
+    if pending.rstrip().endswith((b"}", b"[DONE]")) and pending.count(b"{") == pending.count(b"}"):
+        yield time, pending.decode("utf-8-sig", "replace")
+    yield time, ""
