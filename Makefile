@@ -33,6 +33,7 @@ reference: setup
 
 # After a change to the dependencies. torch's CUDA libraries are left out: torch pins them for each platform itself.
 lock: setup
-	$(BIN)/python -m pip install --quiet --no-build-isolation --editable '.[torch,nvidia,dev]'
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable '.[torch,nvidia,aiconfigurator,dev]'
 	{ echo '# Made by `make lock`.'; $(BIN)/python -m pip freeze --exclude-editable \
-		| grep -Ev '^(cuda-|triton=|nvidia-(cu|nccl|nv))' | sed 's/+[a-z0-9]*$$//'; } > requirements.lock
+		| grep -Ev '^(cuda-|triton=|nvidia-(cu|nccl|nv))' | sed -e 's/+[a-z0-9]*$$//' \
+		-e '/^aiconfigurator/s/$$/ ; python_version < "3.14"/'; } > requirements.lock

@@ -24,11 +24,3 @@ rule all:
 
 onstart:
     pipeline.start()
-
-
-onsuccess:
-    pipeline.finish()
-
-
-onerror:
-    pipeline.finish()

@@ -3,7 +3,6 @@
 The peer is the usual method: warm up, take the mean of 100 calls of one copy, then do the same for the other.
 """
 
-import csv
 import itertools
 import multiprocessing
 import os
@@ -18,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import yaml
+from process import read_table
 
 DTYPES = ("float32", "bfloat16")
 SHAPES = [
@@ -62,7 +62,7 @@ def ours() -> list[dict[str, str]]:
         config.write_text(yaml.safe_dump({"quantization_config_recipe_names": ["baseline"], "model_params": entries}))
         command = [sys.executable, "-m", "infersweep", "measure", config, "--out", folder, "--no-plots"]
         subprocess.run(command, check=True, capture_output=True)
-        return list(csv.DictReader(Path(folder, "tables/matmul.csv").read_text().splitlines()))
+        return read_table(Path(folder, "tables/matmul.csv"))
 
 
 def usual(threads: int) -> list[float]:

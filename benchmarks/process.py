@@ -1,5 +1,6 @@
-"""Wall time and peak memory of a whole process."""
+"""Wall time and peak memory of a whole process, and the tables that it wrote."""
 
+import csv
 import os
 import subprocess
 import tempfile
@@ -30,3 +31,8 @@ def cost_of(command: Sequence[str | Path], cwd: Path | None = None) -> Cost:
 
 def median_cost(command: Sequence[str | Path], repeats: int = 3, cwd: Path | None = None) -> Cost:
     return sorted((cost_of(command, cwd) for _ in range(repeats)), key=lambda cost: cost.wall_s)[repeats // 2]
+
+
+def read_table(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="") as stream:
+        return list(csv.DictReader(stream))

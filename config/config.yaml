@@ -34,4 +34,4 @@ serving:
     samples: 6
     warmup: 0
     # This server answers one request at a time, so more streams would only queue.
-    decode: {isl: [64, 512], osl: 16, concurrency: [1], max_kv_tokens: 8192}
+    decode: {isl: [64, 256], osl: 16, concurrency: [1], max_kv_tokens: 8192}

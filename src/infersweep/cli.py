@@ -35,7 +35,25 @@ def _parser() -> argparse.ArgumentParser:
     measure.add_argument("--force", action="store_true", help="measure stored cases again")
     measure.add_argument("--no-plots", action="store_true", help="write the tables only")
     measure.set_defaults(action=_measure)
+
+    check = commands.add_parser("check", help="check a config, and count its cases")
+    check.add_argument("config", type=Path, help="the YAML file")
+    check.set_defaults(action=_check)
     return parser
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from infersweep.config import load_config
+    from infersweep.plan import make_plan
+
+    plan = make_plan(load_config(arguments.config))
+    for job in plan.shards:
+        more = " and those that follow from it" if any(case.expander for case in job.shard.cases) else ""
+        state = "finished" if job.receipt.exists() else "to run"
+        print(f"{job.study} {job.shard.name}: {len(job.shard.cases):,} cases{more}, {state}")
+    for warning in plan.report.warnings:
+        print(f"Warning: {warning}")
+    return 0
 
 
 def _measure(arguments: argparse.Namespace) -> int:

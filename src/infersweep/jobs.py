@@ -1,9 +1,8 @@
 """The pipeline's jobs as plain functions, for Snakemake's scripts and for `infersweep measure` alike."""
 
 import json
-import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +13,7 @@ from infersweep import studies
 from infersweep.core import leases
 from infersweep.core.errors import InputError
 from infersweep.core.files import write_atomically
-from infersweep.plan import Plan, ReportJob, StudyJob
+from infersweep.plan import PRODUCT_KINDS, Plan, ReportJob, StudyJob, products_of
 from infersweep.report.results import load_results, write_results
 from infersweep.report.summary import count_failures, summarise
 
@@ -25,20 +24,16 @@ RESOLVED_CONFIG = "config.resolved.yaml"
 
 
 def tabulate(job: StudyJob) -> None:
-    table = studies.part(job.study, "table")
-    with leases.shared_host():
-        _remove(job.output_dir, table.OUTPUTS)
-        table.write(load_results(job), job.output_dir)
-    write_atomically(job.stamp("table"), "")
+    with leases.shared_host(), products_of(job.output_dir, job.study, "table").replacing() as draft:
+        studies.part(job.study, "table").write(load_results(job), draft)
+    write_atomically(job.stamps["table"], "")
 
 
 def plot(job: StudyJob) -> None:
-    folder = job.output_dir / "plots" / job.study
-    with leases.shared_host():
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        studies.part(job.study, "plots").draw(load_results(job), folder)
-    write_atomically(job.stamp("plots"), "")
+    with leases.shared_host(), products_of(job.output_dir, job.study, "plots").replacing() as draft:
+        (draft / "plots" / job.study).mkdir(parents=True)
+        studies.part(job.study, "plots").draw(load_results(job), draft / "plots" / job.study)
+    write_atomically(job.stamps["plots"], "")
 
 
 def report(job: ReportJob) -> None:
@@ -64,24 +59,24 @@ def has_failures(job: ReportJob) -> bool:
 
 
 def withdraw_outdated(plan: Plan) -> None:
-    """Before a run: removes what was made for another plan, so that a run which dies leaves nothing stale.
-
-    Only what can be rebuilt from the records goes, and only where an earlier run's bookkeeping says that it is ours.
-    """
+    """Before a run: removes what was made for another plan, so that a run which dies leaves nothing stale."""
     output_dir, folder = plan.report.output_dir, plan.report.output_dir / "jobs"
     forced = {shard.study for shard in plan.shards if shard.measure_after}
-    current = {job.study: job for job in plan.report.studies if job.study not in forced}
     keep = {shard.receipt for shard in plan.shards}
-    keep |= {job.stamp(product) for job in current.values() for product in ("table", "plots")}
+    keep |= {stamp for job in plan.report.studies if job.study not in forced for stamp in job.stamps.values()}
     keep |= set() if forced else {plan.report.stamp("report"), plan.report.stamp("verdict")}
-    if set(folder.glob("report-*.done")) - keep:
-        _remove(output_dir, ["results.csv", SUMMARY, RESOLVED_CONFIG])
-    for stamp in set(folder.glob("*/table-*.done")) - keep:
-        _remove(output_dir, studies.part(stamp.parent.name, "table").OUTPUTS)
-    for stamp in set(folder.glob("*/plots-*.done")) - keep:
-        _remove(output_dir, [f"plots/{stamp.parent.name}"])
-    for path in {*folder.glob("*.done"), *folder.glob("*/*.done"), *folder.glob("*/*.json")} - keep:
-        path.unlink()
+    outdated = {*folder.glob("report-*.done"), *folder.glob("verdict-*.done")} - keep
+    if any(stamp.name.startswith("report") for stamp in outdated):
+        outdated |= {output_dir / name for name in ("results.csv", SUMMARY, RESOLVED_CONFIG)}
+    for study in studies.NAMES:
+        for kind in PRODUCT_KINDS:
+            stamps = set((folder / study).glob(f"{kind}-*.done"))
+            if not stamps & keep:
+                products_of(output_dir, study, kind).remove()
+            outdated |= stamps - keep
+        outdated |= set((folder / study).glob(f"*-{'[0-9a-f]' * 10}-*.json")) - keep
+    for path in sorted(outdated, key=lambda path: path.suffix == ".done"):
+        path.unlink(missing_ok=True)
 
 
 def save_job(job: Any, path: Path) -> None:
@@ -96,11 +91,3 @@ def run_saved(action: Callable[[Job], None], job_type: type[Job]) -> None:
         sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-def _remove(output_dir: Path, patterns: Iterable[str]) -> None:
-    for path in [path for pattern in patterns for path in output_dir.glob(pattern)]:
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink()

@@ -15,8 +15,11 @@ from infersweep.config import Config
 from infersweep.core.cases import Case, Expansion, Shard
 from infersweep.core.files import digest, digest_bytes
 from infersweep.core.host import hardware_behind
+from infersweep.core.products import Products
 from infersweep.core.receipts import is_settled
 from infersweep.core.supervisor import ShardJob
+
+PRODUCT_KINDS = ("table", "plots")
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,8 @@ class StudyJob:
     receipts: list[Path]
     version: str
     """Changes with the cases, their records and the code."""
-
-    def stamp(self, product: str) -> Path:
-        return self.output_dir / "jobs" / self.study / f"{product}-{self.version}.done"
+    stamps: dict[str, Path]
+    """For `table` and `plots`: the file that says that they are made."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,18 @@ def make_plan(config: Config) -> Plan:
         jobs = [_shard_job(config, study, shard, receipts) for shard in expansion.shards]
         rows = [[case.key, case.name, case.label, case.tags] for case in expansion.cases]
         version = digest([code, rows, [job.receipt.name for job in jobs]])
-        study_jobs.append(StudyJob(study, config.output_dir, expansion.cases, [job.receipt for job in jobs], version))
+        stamps = {kind: _stamp(products_of(config.output_dir, study, kind), version) for kind in PRODUCT_KINDS}
+        own_receipts = [job.receipt for job in jobs]
+        study_jobs.append(StudyJob(study, config.output_dir, expansion.cases, own_receipts, version, stamps))
         shard_jobs += jobs
         warnings += expansion.warnings
     resolved = config.model_dump_json()
     version = digest([resolved, [job.version for job in study_jobs]])
     return Plan(shard_jobs, ReportJob(config.output_dir, study_jobs, resolved, warnings, version))
+
+
+def products_of(output_dir: Path, study: str, kind: str) -> Products:
+    return Products(output_dir, output_dir / "jobs" / study / f"{kind}.files")
 
 
 def _shard_job(config: Config, study: str, shard: Shard, receipts: list[Path]) -> ShardJob:
@@ -83,10 +91,20 @@ def _shard_job(config: Config, study: str, shard: Shard, receipts: list[Path]) -
     if latest and is_settled(latest, config.output_dir, planned_on):
         receipt = latest
     else:
-        # A name that no file has yet is what makes Snakemake run the job.
-        receipt = config.output_dir / "jobs" / study / f"{prefix}{int(time.time() * 1e3):x}{secrets.token_hex(1)}.json"
+        receipt = config.output_dir / "jobs" / study / f"{prefix}{_unused_name()}.json"
     log = config.output_dir / "logs" / study / f"{receipt.stem}.log"
     return ShardJob(study, shard, config.machine, config.output_dir, receipt, log, planned_on)
+
+
+def _stamp(products: Products, version: str) -> Path:
+    folder, prefix = products.listing.parent, f"{products.listing.stem}-{version}-"
+    latest = max(folder.glob(f"{prefix}*.done"), default=None)
+    return latest if latest and products.are_complete() else folder / f"{prefix}{_unused_name()}.done"
+
+
+def _unused_name() -> str:
+    """An output that no file has yet is what makes Snakemake run a job. Later names sort later."""
+    return f"{int(time.time() * 1e3):x}{secrets.token_hex(1)}"
 
 
 def _code_digest() -> str:

@@ -1,5 +1,6 @@
 """What the Snakefile needs to know: the config, the plan, and the files and resources of each rule."""
 
+import atexit
 import os
 import sys
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from infersweep.core.files import digest
 from infersweep.core.host import gpu_names, usable_cores
 from infersweep.core.supervisor import ShardJob
 from infersweep.core.yamlfile import read_yaml
-from infersweep.plan import StudyJob, make_plan
+from infersweep.plan import make_plan
 
 
 class Pipeline:
@@ -30,23 +31,20 @@ class Pipeline:
         self._shards = {job.receipt.stem: job for job in self._plan.shards}
         # A job reads its work from a file, since a command line is too short for it.
         self._job_files = Path(".snakemake", "infersweep", digest(str(self.out))[:8])
+        # Absolute, because Snakemake leaves the working directory before it exits.
+        self._report_stamp, self._summary = self.report.stamp("report").absolute(), (self.out / jobs.SUMMARY).absolute()
         self._export_environment()
         if workflow.is_main_process:
             for warning in self.report.warnings:
                 print(f"Warning: {warning}", file=sys.stderr)
-
-    def has(self, study: str) -> bool:
-        return any(job.study == study for job in self.report.studies)
-
-    def study(self, name: str) -> StudyJob:
-        return next(job for job in self.report.studies if job.study == name)
+            # Not in a hook: none fires when there is nothing to do, and Snakemake's own errors would follow it.
+            atexit.register(self._sum_up)
 
     def products(self) -> list[Path]:
         """Named one by one, because Snakemake rebuilds a missing file only if something asks for it."""
         paths = [self.out / "results.csv", self.out / jobs.SUMMARY, self.out / jobs.RESOLVED_CONFIG]
         for job in self.report.studies:
-            paths += [self.out / "tables" / f"{job.study}.csv", self.out / "plots" / job.study]
-            paths += [job.stamp("table"), job.stamp("plots")]
+            paths += [self.out / "tables" / f"{job.study}.csv", *job.stamps.values()]
         return [*paths, self.report.stamp("report")]
 
     def receipts(self) -> list[Path]:
@@ -70,6 +68,7 @@ class Pipeline:
         try:
             leases.claim_output(self.out)
         except InputError as error:
+            atexit.unregister(self._sum_up)
             sys.exit(f"\n{error}")
         plan = self._plan.forcing(self._is_forced)
         jobs.withdraw_outdated(plan)
@@ -80,9 +79,11 @@ class Pipeline:
         for name, job in described.items():
             jobs.save_job(job, Path(self.job_file(name)))
 
-    def finish(self) -> None:
-        if self.report.stamp("report").exists():
-            print(f"\n{(self.out / jobs.SUMMARY).read_text()}", file=sys.stderr)
+    def _sum_up(self) -> None:
+        if self._workflow.executor_plugin is None or self._workflow.dryrun:
+            return
+        if self._report_stamp.exists():
+            print(f"\n{self._summary.read_text()}", file=sys.stderr)
         else:
             print(
                 "\nThe run did not finish. Finished cases are stored, and the same command resumes.\n", file=sys.stderr

@@ -41,9 +41,9 @@ class StandInCuda:
 
         return launch
 
-    def empty(self, size, **_):
-        self.flush_bytes = size
-        return SimpleNamespace(zero_=self.kernel("flush", 5.0))
+    def ones(self, size, **_):
+        self.flush_bytes = 4 * size
+        return SimpleNamespace(sum=self.kernel("flush", 5.0))
 
     def Event(self, enable_timing):
         def record():
@@ -89,7 +89,7 @@ class StandInCuda:
 @pytest.fixture
 def cuda(monkeypatch):
     cuda = StandInCuda()
-    monkeypatch.setattr(timers, "torch", SimpleNamespace(cuda=cuda, empty=cuda.empty, int8=torch.int8))
+    monkeypatch.setattr(timers, "torch", SimpleNamespace(cuda=cuda, ones=cuda.ones))
     monkeypatch.setattr(timing, "_GPU_WARM_UP_S", 0.001)
     return cuda
 
@@ -97,12 +97,12 @@ def cuda(monkeypatch):
 def time_pair(candidate, baseline, graphs="auto", cold=True):
     timer = timers.timer_for(GPU, cold)
     return timing.time_pair(
-        candidate, baseline, device=GPU, timer=timer, budget=Budget(0.01, 0.05), max_copies=64, graphs=graphs
+        candidate, baseline, device=GPU, timer=timer, budget=Budget(0.01, 0.05), max_copies=100, graphs=graphs
     )
 
 
 def test_the_stand_in_offers_only_what_torch_does():
-    own = {"kernel", "empty"}
+    own = {"kernel", "ones"}
     assert [
         name for name in vars(StandInCuda) if "__" not in name and name not in own and not hasattr(torch.cuda, name)
     ] == []
@@ -206,3 +206,10 @@ def test_missing_nvml_is_a_note(monkeypatch):
     with watch_clocks(Device("cuda", "H100", 0, sm=90)) as clocks:
         pass
     assert "[nvidia] extra" in clocks.notes()[0]
+
+
+def test_auto_never_settles_for_the_cpu_beside_a_gpu_that_torch_cannot_use(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch_devices, "gpu_names", lambda: ["H100"])
+    with pytest.raises(CaseFailed, match=r"finds a H100, which torch .* cannot use"):
+        torch_devices.matching_devices("auto")

@@ -50,3 +50,11 @@ def test_the_time_agrees_with_tritons_do_bench(tmp_path):
     rows, weight = torch.randn(2, 4096, 4096, dtype=torch.bfloat16, device="cuda:0")
     peer_ms = do_bench(lambda: rows @ weight.t(), warmup=250, rep=500, return_mode="median")
     assert float(row["time_ms"]) == pytest.approx(peer_ms, rel=0.15)
+
+
+def test_sparse_kernels_take_a_blocks_three_dimensional_input(tmp_path):
+    section = {"sparsity_config_recipe_names": ["semi-sparse", "block"]}
+    config = matmul_config(
+        ["baseline", "float8dq-row"], [[8, 1024, 1]], section, device="cuda", model_type="transformer_block"
+    )
+    assert len(measure(tmp_path, config, "--no-plots")) == 5

@@ -177,3 +177,8 @@ def test_planning_imports_nothing_heavy():
         "print({'torch', 'transformers', 'pandas', 'matplotlib', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "set()"
+
+
+def test_blocks_that_differ_only_in_the_unused_n_are_one_measurement():
+    first, second = cases_of(matmul_config(["int8wo"], [[2, 128, 8], [2, 128, 16]], model_type="transformer_block"))
+    assert first.key == second.key

@@ -33,7 +33,9 @@ def rows(folder):
 
 def test_a_second_run_has_nothing_to_do(finished, folder):
     assert "Nothing to be done" in snakemake(finished, START)
-    assert "Nothing to be done" in snakemake(folder, START)
+    output = snakemake(folder, START)
+    assert "Nothing to be done" in output
+    assert "results/tables/matmul.csv" in output
 
 
 def test_adding_measures_only_the_new_cases_and_removing_drops_rows(folder):
@@ -70,12 +72,19 @@ def test_editing_plot_code_redraws_and_measures_nothing(folder):
     assert records(folder) == before
 
 
-def test_a_deleted_table_is_rebuilt_from_the_records(folder):
-    table = folder / "results/tables/matmul.csv"
-    before = table.read_bytes()
-    table.unlink()
+def test_deleted_outputs_are_rebuilt_and_the_users_own_files_stay(folder):
+    ours = [folder / "results" / name for name in ("tables/matmul.csv", "plots/matmul/test_heatmap.png")]
+    before = [path.read_bytes() for path in ours]
+    names = ("matmul/kernel.py", "jobs/train/params.json", "tables/matmul_by_hand.csv", "plots/matmul/mine.png")
+    theirs = [folder / "results" / name for name in names]
+    for path in theirs:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    for path in ours:
+        path.unlink()
     snakemake(folder, START)
-    assert table.read_bytes() == before
+    assert [path.read_bytes() for path in ours] == before
+    assert all(path.exists() for path in theirs)
 
 
 @pytest.mark.parametrize("force", [["-F"], ["-R", "matmul_measure"]])

@@ -3,8 +3,9 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, matmul_config, read_table, snakemake
+from support import ROOT, matmul_config, read_table, snakemake, write_config
 
+from infersweep.cli import main
 from infersweep.config import load_config
 from infersweep.core.leases import claim_output
 from infersweep.reference import generated_files
@@ -53,3 +54,13 @@ def test_a_second_run_on_the_same_folder_is_refused(tmp_path):
 @pytest.mark.parametrize("name", generated_files())
 def test_generated_files_are_current(name):
     assert (ROOT / name).read_text() == generated_files()[name], "run: make reference"
+
+
+def test_check_counts_the_cases_and_names_a_missing_file(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["check", str(write_config(tmp_path, matmul_config(["baseline", "int8wo"], [[1, 8, 8]])))]) == 0
+    assert main(["check", "absent.yaml"]) == 2
+    assert capsys.readouterr() == (
+        "matmul cpu-small: 2 cases, to run\n",
+        "absent.yaml: cannot be read: No such file or directory.\n",
+    )

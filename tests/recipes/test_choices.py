@@ -2,7 +2,7 @@ import pytest
 
 from infersweep.core.devices import Device
 from infersweep.core.errors import CaseSkipped
-from infersweep.recipes.kernels import choose_kernel, require_fit
+from infersweep.recipes.kernels import KERNELS, choose_kernel, require_fit, require_rows_fit
 from infersweep.recipes.names import FORMS, parse_recipe, parse_sparsity
 
 DEVICES = {
@@ -49,6 +49,8 @@ def test_a_name_gives_its_parameters(name, bits, group, variant):
         ("float8dq-rows", "float8dq-row"),
         ("int4wo-33", "int4wo-32"),
         ("INT8DQ", "int8dq"),
+        ("int4wo", "int4wo-64"),
+        ("fp8", "float8wo"),
         ("int8wo\n", "int8wo"),
     ],
 )
@@ -120,3 +122,12 @@ def test_what_cannot_run_is_skipped_with_the_cure(name, device, options, reason)
 def test_shapes_that_torchao_would_quietly_pass_over_are_skipped(name, device, n, k, reason):
     with pytest.raises(CaseSkipped, match=reason):
         require_fit(choose(name, device), parse_recipe(name), None, [(n, k)])
+
+
+def test_the_triton_block_kernel_gets_only_row_counts_that_it_can_tile():
+    kernel = next(each for each in KERNELS if each.name == "block-triton")
+    for rows in (1, 5, 16, 32, 64, 192, 4096):
+        require_rows_fit(kernel, parse_sparsity("block"), rows)
+    for rows in (24, 48, 100, 200, 1000):
+        with pytest.raises(CaseSkipped, match=f"cannot tile {rows} rows"):
+            require_rows_fit(kernel, parse_sparsity("block"), rows)

@@ -8,7 +8,7 @@ for job in pipeline.report.studies:
             job.receipts,
         output:
             pipeline.out / "tables" / f"{job.study}.csv",
-            job.stamp("table"),
+            job.stamps["table"],
         log:
             pipeline.out / "logs" / f"{job.study}_table.log",
         localrule: True
@@ -26,8 +26,7 @@ for job in pipeline.report.studies:
         input:
             job.receipts,
         output:
-            directory(pipeline.out / "plots" / job.study),
-            job.stamp("plots"),
+            job.stamps["plots"],
         log:
             pipeline.out / "logs" / f"{job.study}_plots.log",
         localrule: True

@@ -27,6 +27,8 @@ class Device:
 
 def _check_request(value: str) -> str:
     if not re.fullmatch(r"auto|cpu|mps|(cuda|xpu)(:\d{1,3})?", value):
+        if value.lower().startswith(("gpu", "rocm", "hip", "nvidia")):
+            raise ValueError(f"unknown device {value!r}. Did you mean 'cuda'? It stands for NVIDIA and AMD GPUs")
         raise ValueError(not_one_of("device", value, ["auto", "cpu", "cuda", "cuda:1", "mps", "xpu"]))
     return value
 

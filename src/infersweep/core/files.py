@@ -38,7 +38,7 @@ def slug(text: str) -> str:
     """A file name for users' text. Text that is not one already gains a digest, so that no two texts share a name."""
     if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", text):
         return text
-    readable = re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:48]
+    readable = re.sub(r"\W+", "-", text).strip("-").encode()[:48].decode(errors="ignore")
     return f"{readable or 'entry'}-{digest(text)[:8]}"
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 import textwrap
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -98,4 +99,6 @@ def shorten(text: str, width: int = 48) -> str:
 
 
 def save(figure: Figure, path: Path) -> None:
-    figure.savefig(path, dpi=120)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The name shows as boxes, and the plot still stands.
+        figure.savefig(path, dpi=120)

@@ -25,6 +25,8 @@ class Metric(_Stored):
     unit: str
     low: float | None = None
     high: float | None = None
+    kind: Kind | None = None
+    """Where it differs from the outcome's."""
 
 
 class Outcome(_Stored):

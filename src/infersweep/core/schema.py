@@ -5,6 +5,7 @@ import re
 import reprlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -30,7 +31,12 @@ def _refuse_boolean(value: object) -> object:
 Count = Annotated[int, Field(gt=0), BeforeValidator(_refuse_boolean)]
 Index = Annotated[int, Field(ge=0), BeforeValidator(_refuse_boolean)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_refuse_boolean)]
-Name = Annotated[str, Field(min_length=1, max_length=200)]
+# YAML reads an unquoted 2026-01-01 as a date.
+Name = Annotated[
+    str,
+    Field(min_length=1, max_length=200),
+    BeforeValidator(lambda name: str(name) if isinstance(name, date) else name),
+]
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -42,7 +48,9 @@ def as_list(value: object) -> object:
 
 def nearest(value: object, valid: Iterable[str]) -> str:
     choices = {choice.lower(): choice for choice in valid}
-    return choices[difflib.get_close_matches(str(value).lower(), choices, n=1, cutoff=0)[0]]
+    typed = str(value).lower()
+    completions = [choice for choice in choices if choice.startswith(typed)]
+    return choices[difflib.get_close_matches(typed, completions or choices, n=1, cutoff=0)[0]]
 
 
 def not_one_of(what: str, value: object, valid: Sequence[str]) -> str:
@@ -80,6 +88,8 @@ def _path(location: Sequence[int | str]) -> str:
 
 def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     value, context = error["input"], error.get("ctx", {})
+    if {"headers", "env"} & set(error["loc"]) and error["type"] != "value_error":
+        return "expected names with text values"  # The value may hold a secret.
     match error["type"]:
         case "extra_forbidden":
             for key in error["loc"][:-1]:

@@ -89,7 +89,7 @@ class _Supervisor:
             key=case.key,
             spec=case.spec,
             machine=self._job.machine,
-            host=this_host(),
+            host=this_host().model_copy(update={"gpus": []}) if self._job.shard.device == "cpu" else this_host(),
             hostname=platform.node(),
             versions={"python": platform.python_version(), **versions_of(self._job.shard.libraries)},
             load_average=os.getloadavg()[0],
@@ -117,7 +117,7 @@ class _Supervisor:
 
     def _say(self, message: str) -> None:
         line = f"[{self._job.study} {self._job.shard.name}] {message}"
-        print(line, file=sys.stderr, flush=True)
+        sys.stderr.write(f"{line}\n")  # One write, so that the lines of two shards cannot mix.
         with self._job.log.open("a") as log:
             print(line, file=log)
 

@@ -43,14 +43,14 @@ class CudaTimer:
         self.cold = cold
         self.synchronize: Call = torch.cuda.synchronize
         flush_bytes = max(_MIN_GPU_FLUSH_BYTES, 2 * torch.cuda.get_device_properties(device.index).L2_cache_size)
-        self._ballast = torch.empty(flush_bytes if cold else 0, dtype=torch.int8, device=str(device))
+        self._ballast = torch.ones(flush_bytes // 4 if cold else 0, device=str(device))
         self._start, self._end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
 
     def time_s(self, call: Call) -> float:
         # No sync between these steps: the host queues the call while the device is still busy, so the
         # device does not idle between the start event and the first kernel.
         if self.cold:
-            self._ballast.zero_()
+            self._ballast.sum()  # Zeroing, as do_bench does, would leave up to a whole L2 to be written back.
         else:
             torch.cuda._sleep(200_000)
         self._start.record()

@@ -56,7 +56,7 @@ def time_pair(
 
     # Short calls are timed in batches. From a cold cache, every call of a batch needs its own copy.
     calls = min(math.ceil(_SHORTEST_SAMPLE_S / min(rough_s)), int(_LONGEST_SAMPLE_S / max(rough_s)), _MAX_CALLS)
-    calls = max(1, min(calls, max_copies) if timer.cold else calls)
+    calls = max(1, min(calls, max_copies // _MIN_BATCHES) if timer.cold else calls)
     batches = 1
     if timer.cold:
         affordable = int(_SETUP_SHARE * budget.max_time_s / (calls * sum(rough_s)))

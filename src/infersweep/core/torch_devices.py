@@ -9,7 +9,7 @@ import torch
 from infersweep.core import leases
 from infersweep.core.devices import Device
 from infersweep.core.errors import CaseFailed
-from infersweep.core.host import this_host
+from infersweep.core.host import gpu_names, this_host
 
 
 @contextmanager
@@ -31,6 +31,11 @@ def matching_devices(request: str) -> list[Device]:
     kind, _, index = request.partition(":")
     if kind == "auto":
         kind = next((each for each in ("cuda", "xpu", "mps") if getattr(torch, each).is_available()), "cpu")
+        if kind == "cpu" and gpu_names():
+            raise CaseFailed(
+                f"device: auto finds a {gpu_names()[0]}, which torch {torch.__version__} cannot use. "
+                "Install a CUDA build of torch that suits the driver, or set device: cpu."
+            )
     if kind == "cpu":
         return [Device("cpu", this_host().cpu)]
     backend = getattr(torch, kind)

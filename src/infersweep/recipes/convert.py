@@ -61,7 +61,7 @@ def _prove(layer: nn.Linear, kernel: Kernel, recipe: Recipe, dense_bits: int, de
 def _to_sparse(weight: torch.Tensor, kernel: Kernel, sparsity: Sparsity) -> torch.Tensor:
     if kernel.name == "semi-structured":
         if not torch.backends.cusparselt.is_available():
-            raise CaseSkipped("2:4 sparsity needs cuSPARSELt. Install a CUDA build of torch that includes it.")
+            raise CaseFailed("2:4 sparsity needs cuSPARSELt. Install a CUDA build of torch that includes it.")
         return torch.sparse.to_sparse_semi_structured(weight)
     if kernel.name == "block-bsr":
         if not torch.backends.mkl.is_available():
@@ -83,11 +83,11 @@ def _to_float8_training(model: nn.Module, kernel: Kernel, recipe: Recipe) -> Non
 
 def _require_cutlass() -> None:
     if not torch._C._dispatch_has_kernel_for_dispatch_key("torchao::to_sparse_semi_structured_cutlass_sm9x_f8", "CUDA"):
-        raise CaseSkipped("torchao's CUTLASS library did not load. Install a torchao built for this torch and CUDA.")
+        raise CaseFailed("torchao's CUTLASS library did not load. Install a torchao built for this torch and CUDA.")
 
 
 class _RowsLinear(nn.Linear):
-    """The block-sparse kernels take and give matrices only."""
+    """The block-sparse and CUTLASS kernels take and give matrices only."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return super().forward(input.reshape(-1, self.in_features)).reshape(*input.shape[:-1], self.out_features)
@@ -104,4 +104,9 @@ class _Nvfp4InputLinear(nn.Linear):
         return super().forward(rounded.dequantize(input.dtype)).reshape(*input.shape[:-1], self.out_features)
 
 
-_LAYER_CLASSES = {"block-triton": _RowsLinear, "block-bsr": _RowsLinear, "nvfp4-emulated": _Nvfp4InputLinear}
+_LAYER_CLASSES = {
+    "block-triton": _RowsLinear,
+    "block-bsr": _RowsLinear,
+    "float8-row-cutlass-sparse": _RowsLinear,
+    "nvfp4-emulated": _Nvfp4InputLinear,
+}

@@ -161,6 +161,18 @@ def require_fit(kernel: Kernel, recipe: Recipe, sparsity: Sparsity | None, weigh
                 )
 
 
+def require_rows_fit(kernel: Kernel, sparsity: Sparsity | None, rows: int) -> None:
+    """The Triton block kernel cuts the input into equal tiles, and is wrong or fails unless they are powers of two."""
+    if kernel.name != "block-triton" or not sparsity:
+        return
+    tile = rows // max(rows // sparsity.block, 1)
+    if rows % tile or (tile > 16 and tile.bit_count() > 1):
+        raise CaseSkipped(
+            f"torchao's block-sparse kernel cannot tile {rows} rows. Use up to 16, a power of two, "
+            f"or a multiple of {sparsity.block}."
+        )
+
+
 def _candidates(recipe: Recipe, sparsity: Sparsity | None, training: bool) -> list[Kernel]:
     if recipe.successor:
         raise CaseSkipped(f"torchao has removed {recipe.name}. Use {recipe.successor}.")

@@ -99,7 +99,7 @@ FORMS = (
     Form("fp6", "fp6", "fp6", ("fp6",), successor="float8wo, or mxfp4 for fewer bits"),
     Form(
         "uintx-BITS-G[-hqq]",
-        r"uintx-(?P<bits>[1-8])-(?P<group>\d+)(-hqq)?",
+        r"uintx-(?P<bits>[1-8])-((?P<group>16|32|64|128|256|512|1024)|\d+)(-hqq)?",
         "uintx",
         ("uintx-4-64",),
         successor="intxwo-{bits}-{group}-asym",
@@ -147,10 +147,10 @@ def parse_recipe(name: str) -> Recipe:
                 bits=int(found["bits"]) if "bits" in found else form.bits,
                 group=(int(found["group"]) or None) if "group" in found else form.group,
                 variant=found.get("variant", "").lower() or None,
-                successor=form.successor and form.successor.format(**found),
+                successor=form.successor and form.successor.format_map({"group": 32} | found),
             )
     forms = {example: form for form in FORMS for example in form.examples}
-    closest = nearest(name, forms)
+    closest = nearest(name.lower().replace("fp8", "float8") if name.lower().startswith("fp8") else name, forms)
     syntax = "" if forms[closest].syntax == closest else f" The form is {forms[closest].syntax}."
     raise ValueError(f"unknown recipe {name!r}. Did you mean {closest!r}?{syntax}")
 

@@ -43,6 +43,6 @@ def _rows(result: Result) -> Iterator[Row]:
     cells = common_cells(result)
     shared = {column: cells.get(column) for column in COLUMNS}
     for name, metric in result.record.metrics.items():
-        yield shared | {"metric": name, **dict(metric)}
+        yield shared | {"metric": name, **dict(metric), "kind": metric.kind or result.record.kind}
     if not result.record.metrics:
         yield shared

@@ -3,7 +3,7 @@
 - `config`: its section of the config;
 - `cases`: `expand(section, machine)`, which imports nothing heavy;
 - `run`: `open_session(setup, workspace)`, which runs in the worker;
-- `table`: `write(results, output_dir)`, `OUTPUTS` (patterns of all that it writes) and `findings(results)`.
+- `table`: `write(results, output_dir)` and `findings(results)`.
   It may add `derive(result)`, for figures that follow from a record and its case's tags, and `problems(results)`,
   for what fails the run although no case is to be retried;
 - `plots`: `draw(results, folder)`.

@@ -49,8 +49,9 @@ def expand(section: Matmul, machine: str) -> Expansion:
                 f"matmul.model_params[{index}] takes the run past the limit of {MAX_CASES:,} cases. Split it."
             )
         for shape, spec in _specs(section, entry, shapes, pairs):
+            measured = vars(spec) | {"n": None} if spec.is_block else vars(spec)  # A block does not use N.
             case = Case(
-                key=_keyer(machine, spec.quantization, bool(spec.compile_mode))(vars(spec)),
+                key=_keyer(machine, spec.quantization, bool(spec.compile_mode))(measured),
                 spec=vars(spec),
                 name=str(entry.name),
                 label=f"{shape.name} {spec.m}x{spec.k}x{spec.n} {recipe_label(spec.quantization, spec.sparsity)} "
@@ -145,4 +146,5 @@ def _size_class(spec: Spec) -> str:
     """Depends on the case alone, so adding one never moves another to a different shard."""
     if spec.flops() <= _SMALL_FLOPS and spec.parameters <= _SMALL_PARAMETERS:
         return "small"
-    return f"k{1 << (spec.k - 1).bit_length()}-n{1 << (spec.n - 1).bit_length()}"
+    n, k = spec.weights[0]
+    return f"k{1 << (k - 1).bit_length()}-n{1 << (n - 1).bit_length()}"

@@ -8,7 +8,7 @@ from infersweep.core.tables import Row
 _SHAPE = ("m", "k", "n")
 _RECIPE = ("quantization", "sparsity")
 _SETTING = ("dtype", "device", "compiled", "compile_mode")
-_FIGURES = ("speedup", "speedup_low", "speedup_high", "time_ms", "sqnr_db", "kind", "rank", "verdict", "name")
+_FIGURES = ("speedup", "speedup_low", "speedup_high", "time_ms", "sqnr_db", "kind", "timer", "rank", "verdict", "name")
 
 # For each comparison: the columns that are held fixed, and those that vary.
 WAYS = {

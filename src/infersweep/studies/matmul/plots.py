@@ -21,6 +21,7 @@ from infersweep.studies.matmul import table
 Figures = Iterator[tuple[str, Figure]]
 
 _PANELS_PER_PAGE = 12
+_LONE_SHAPES_PER_PANEL = 12
 _SHAPES_PER_PAGE = 48
 _HEAT = LogNorm(1 / 4, 4, clip=True)
 
@@ -52,25 +53,41 @@ def _speedup_against_m(good: pd.DataFrame, setting: str, palette: Palette) -> Fi
     # A line joins shapes with the same weight. Weights that were run at a single M share a panel.
     is_series = good.groupby(["k", "n"])["m"].transform("nunique") > 1
     names = "K=" + good["k"].astype(str) + ", N=" + good["n"].astype(str)
-    if names[~is_series].nunique() > 1:
-        names = names.where(is_series, "various K and N")
-    groups = list(good.assign(weight=names).groupby(["weight", "execution"], sort=False))
+    lone = good[~is_series][["m", "k", "n"]].drop_duplicates().sort_values(["m", "k", "n"])
+    places = {shape: place for place, shape in enumerate(lone.itertuples(index=False, name=None))}
+    place = pd.Series(
+        [places.get(shape, -1) for shape in zip(good["m"], good["k"], good["n"], strict=True)], good.index
+    )
+    names = names.where(is_series, "Single shapes, part " + (place // _LONE_SHAPES_PER_PANEL + 1).astype(str))
+    groups = list(good.assign(weight=names, place=place).groupby(["weight", "execution"], sort=False))
     for suffix, page in plotting.pages(groups, _PANELS_PER_PAGE):
         columns = 3 if good["execution"].nunique() == 1 else 4
         figure, panels = plotting.panels(len(page), "Where does a recipe stop paying?", _with_bars(setting), columns)
         for axes, ((weight, execution), rows) in zip(panels, page, strict=True):
-            _speedups(axes, rows.sort_values("m"), good, "m", palette, joined=weight.startswith("K="))
-            axes.set(title=f"{weight}, {execution}", xlabel="M (rows of the input)")
-            axes.set_xscale("log", base=2)
-            ticks = sorted(rows["m"].unique())
-            if len(ticks) <= 12:
-                ticks = ticks[:: (len(ticks) + 6) // 7]
-                axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
-                axes.xaxis.set_minor_locator(NullLocator())
-            else:
-                plotting.log_axis(axes, "x")
+            joined = weight.startswith("K=")
+            _speedups(axes, rows.sort_values("m"), good, "m" if joined else "place", palette, joined)
+            axes.set_title(f"{weight if joined else 'Shapes with one M'}, {execution}")
+            (_label_ms if joined else _label_shapes)(axes, rows)
         palette.add_legend(figure, _series(good))
         yield f"speedup_vs_m{suffix}", figure
+
+
+def _label_ms(axes: Axes, rows: pd.DataFrame) -> None:
+    axes.set(xlabel="M (rows of the input)", xscale="log")
+    ticks = sorted(rows["m"].unique())
+    if len(ticks) > 12:
+        plotting.log_axis(axes, "x")
+        return
+    ticks = ticks[:: (len(ticks) + 6) // 7]
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def _label_shapes(axes: Axes, rows: pd.DataFrame) -> None:
+    shapes = rows.drop_duplicates("place")
+    labels = [f"{shape.m}x{shape.k}x{shape.n}" for shape in shapes.itertuples()]
+    axes.set_xticks(shapes["place"], labels, rotation=30, ha="right", fontsize=7)
+    axes.set(xlabel="M x K x N", xlim=(shapes["place"].min() - 0.5, shapes["place"].max() + 0.5))
 
 
 def _speedup_against_sqnr(good: pd.DataFrame, setting: str, palette: Palette) -> Figures:
@@ -128,6 +145,7 @@ def _heat_map(entry: pd.DataFrame, setting: str) -> Figures:
         name: index for index, name in enumerate(cells.sort_values("compiled", kind="stable")["column"].unique())
     }
     setting += " Blue is faster, red slower. ≈ marks an interval that includes 1. Hatched cells are emulated."
+    setting += " * has a note in the table."
     for suffix, shapes in plotting.pages(list(cells["shape"].unique()), _SHAPES_PER_PAGE):
         size_in = (max(7.0, 3 + 0.8 * len(columns)), 2.6 + 0.3 * len(shapes))
         figure = plotting.titled_figure(*size_in, "Which recipe speeds up which shape?", setting)
@@ -147,6 +165,7 @@ def _heat_cell(axes: Axes, x: int, y: int, cell: pd.Series) -> None:
     if cell.status == "ok":
         digits = 2 if cell.speedup >= 0.1 else 3
         text = f"{'≈' if cell.speedup_low <= 1 <= cell.speedup_high else ''}{cell.speedup:.{digits}f}x"
+        text += "*" if cell.note and cell.kind == "measured" else ""
         ink = "black"
         if cell.kind == "measured":
             fill = colormaps["RdBu"](0.2 + 0.6 * float(_HEAT(cell.speedup)))  # type: ignore[assignment]

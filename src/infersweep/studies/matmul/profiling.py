@@ -18,7 +18,10 @@ _NAMED_KERNELS = 3
 
 def kernel_names(call: Call, device: Device) -> str:
     """The kernels that took the most time, so that a slow row can be traced to its cause."""
-    events = _profile(call, device, calls=1).key_averages()
+    try:
+        events = _profile(call, device, calls=1).key_averages()
+    except RuntimeError as error:  # Clusters often forbid profiling, and that must not cost the timing.
+        return f"unknown: the profiler failed ({error})"
     on_device = [(each.self_device_time_total, each.key) for each in events if each.device_type != DeviceType.CPU]
     spent = on_device or [(each.self_cpu_time_total, each.key) for each in events if "::" in each.key]
     return " | ".join(name[:100] for _, name in sorted(spent, reverse=True)[:_NAMED_KERNELS])

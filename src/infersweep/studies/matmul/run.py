@@ -24,7 +24,7 @@ from infersweep.core.timers import Call, Timer, timer_for
 from infersweep.core.timing import Timing, time_pair
 from infersweep.core.torch_devices import free_memory_bytes, leased_device
 from infersweep.recipes.convert import convert_, linears
-from infersweep.recipes.kernels import Kernel, choose_kernel, require_fit
+from infersweep.recipes.kernels import Kernel, choose_kernel, require_fit, require_rows_fit
 from infersweep.recipes.names import parse_recipe, parse_sparsity
 from infersweep.recipes.pruning import prune_
 from infersweep.recipes.storage import separate_copy, weight_bytes
@@ -34,11 +34,13 @@ from infersweep.studies.matmul.roofline import Roofline
 from infersweep.studies.matmul.spec import HEADS, Spec
 from infersweep.studies.matmul.workload import Workload
 
-_MAX_COPIES_BYTES = 2**30
+_MAX_COPIES_BYTES = {"cpu": 2**31, "mps": 2**31}
+_MAX_GPU_COPIES_BYTES = 2**34
 
 
 @contextmanager
 def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCase]:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would add two lines to the log for each case.
     with leased_device(setup["device"]) as device:
         torch.set_num_threads(setup["threads"] or (usable_cores() if device.type == "cpu" else 1))
         if device.type == "cpu":
@@ -77,6 +79,7 @@ class _Session:
             kernels = profiling.kernel_names(call, device)
             profiled = _profile(spec, call, device, self._workspace.store.attachments(case.key))
         time_s = median_of_series(timing.pairs.candidate_s)
+        baseline_ms = median_of_series(timing.pairs.baseline_s).times(1e3).metric("ms")
         traffic_bytes = spec.traffic_bytes(weight_bytes(candidate.model))
         emulation = kernel.emulation or _int8_fallback(spec, kernel, device)
         return Outcome(
@@ -85,7 +88,7 @@ class _Session:
             metrics={
                 "time_ms": time_s.times(1e3).metric("ms"),
                 "speedup": timing.pairs.speedup.metric("x"),
-                "baseline_ms": median_of_series(timing.pairs.baseline_s).times(1e3).metric("ms"),
+                "baseline_ms": baseline_ms.model_copy(update={"kind": "measured"}),
                 "tflops": time_s.into(spec.flops() / 1e12).metric("TFLOP/s"),
                 "gbps": time_s.into(traffic_bytes / 1e9).metric("GB/s"),
                 **_roofline_share(time_s, spec.flops(candidate.density), traffic_bytes, flops_per_s, bytes_per_s),
@@ -112,7 +115,9 @@ class _Session:
     def _time(self, spec: Spec, workload: Workload, candidate: nn.Module) -> Timing:
         if spec.cache not in self._timers:
             self._timers[spec.cache] = timer_for(self._device, cold=spec.cache == "cold")
-        room_bytes = min(_MAX_COPIES_BYTES, free_memory_bytes(self._device) // 4)
+        room_bytes = min(
+            _MAX_COPIES_BYTES.get(self._device.type, _MAX_GPU_COPIES_BYTES), free_memory_bytes(self._device) // 4
+        )
         # A CUDA graph keeps its output and its working memory, so a copy costs more than its weights.
         copy_bytes = 2 * spec.traffic_bytes(weight_bytes(workload.model))
         return time_pair(
@@ -132,6 +137,7 @@ def _choose(spec: Spec, device: Device) -> Kernel:
         recipe, sparsity, device, spec.dtype, training=spec.training, compiled=bool(spec.compile_mode)
     )
     require_fit(kernel, recipe, sparsity, spec.weights)
+    require_rows_fit(kernel, sparsity, spec.tokens)
     if spec.is_block and spec.k % HEADS:
         raise CaseSkipped(f"transformer_block has {HEADS} heads, so K must be a multiple of {HEADS}. It is {spec.k}.")
     if spec.compile_mode and not can_build_kernels():
@@ -165,7 +171,7 @@ def _convert(spec: Spec, kernel: Kernel, workload: Workload) -> _Candidate:
     sqnr_db = accuracy.sqnr_db(reference, workload.output(separate_copy(model)))
     accuracy.require_plausible(sqnr_db, recipe, reference.numel())
     metrics["sqnr_db"] = Metric(value=sqnr_db, unit="dB")
-    metrics["weight_bytes"] = Metric(value=weight_bytes(model), unit="bytes")
+    metrics["weight_bytes"] = Metric(value=weight_bytes(model), unit="bytes", kind="measured")
     return _Candidate(model, density, metrics)
 
 
@@ -176,7 +182,7 @@ def _int8_fallback(spec: Spec, kernel: Kernel, device: Device) -> str | None:
     n, k = spec.weights[0]
     rows, weight = (torch.zeros(size, k, dtype=torch.int8, device=str(device)) for size in (spec.tokens, n))
     try:
-        torch._int_mm(rows, weight.t())
+        torch._int_mm(rows, weight.t().contiguous())
     except RuntimeError:
         return "the GPU's int8 product does not take this shape, so torchao multiplies in float32"
     return None

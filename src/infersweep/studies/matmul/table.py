@@ -10,8 +10,6 @@ from infersweep.core.tables import PROVENANCE_COLUMNS, Row, common_cells, interv
 from infersweep.studies.matmul import comparisons
 from infersweep.studies.matmul.cases import recipe_label
 
-OUTPUTS = ("tables/matmul.csv", "tables/matmul_by_*.csv", "matmul")
-
 # fmt: off
 COLUMNS = (
     "name", "shape_name", "m", "k", "n", "quantization", "sparsity", "model_type", "dtype", "device", "compiled",
@@ -24,6 +22,8 @@ COLUMNS = (
     *PROVENANCE_COLUMNS,
 )
 # fmt: on
+
+_LOOSE_RATIO = 1.1 / 0.9
 
 # A case's attachment, with the column that names its copy and the folder that holds it.
 _PROFILES = {
@@ -76,6 +76,13 @@ def findings(results: Sequence[Result]) -> list[str]:
             lines.append(f"{name}: none of {len(recipes)} measured cases beats the baseline.")
     if noise := [abs(row["speedup"] - 1) for row in measured if row["recipe"] == "baseline"]:
         lines.append(f"Noise floor: the baseline differs from its own copy by at most {max(noise):.1%}.")
+    if loose := [row for row in measured if row["speedup_high"] > _LOOSE_RATIO * row["speedup_low"]]:
+        lines.append(
+            f"{len(loose)} speed-ups are uncertain by more than 10%. On a quieter host, raise timing.max_time_s, or "
+            "delete the files in those rows' record column, and run again."
+        )
+    if noted := [row for row in measured if row["note"]]:
+        lines.append(f"{len(noted)} measured rows have a note. The first: {noted[0]['note']}")
     return lines
 
 

@@ -1,12 +1,13 @@
 """Estimates from NVIDIA's aiconfigurator, which interpolates kernel times measured on real GPUs."""
 
+from functools import cached_property
 from typing import Any
 
-from aiconfigurator.sdk import config, inference_session, models, perf_database
+from aiconfigurator.sdk import common, config, inference_session, models, perf_database
 from aiconfigurator.sdk.backends import factory
 
 from infersweep.core.errors import CaseFailed, CaseSkipped
-from infersweep.core.hub import local_folder
+from infersweep.core.hub import local_folder, model_file
 from infersweep.core.records import Metric, Outcome
 from infersweep.core.schema import not_one_of
 from infersweep.studies.serving.config import Estimate
@@ -20,7 +21,7 @@ class Estimator:
         self._database, version = _open_database(settings)
         layout = config.ModelConfig(tp_size=settings.tp, moe_tp_size=settings.tp, moe_ep_size=1)
         try:
-            self._model = models.get_model(str(local_folder(model) or model), layout, settings.engine)
+            self._model = models.get_model(_model_path(model), layout, settings.engine)
         except Exception as error:  # It raises many kinds, assertions among them.
             raise CaseFailed(f"aiconfigurator cannot model {model} at tp {settings.tp}: {_words(error)}.") from None
         self._session = inference_session.InferenceSession(
@@ -52,7 +53,7 @@ class Estimator:
             | {
                 "context_length": isl + osl // 2,
                 "achieved_concurrency": concurrency,
-                "max_kv_tokens": self._max_kv_tokens(),
+                "max_kv_tokens": self.max_kv_tokens,
             },
         )
 
@@ -68,7 +69,8 @@ class Estimator:
                 f"aiconfigurator has no kernel data for this model: {_words(error)}. Measure it instead."
             ) from None
 
-    def _max_kv_tokens(self) -> int:
+    @cached_property
+    def max_kv_tokens(self) -> int:
         """What is left of the GPU's memory when a batch of one token is loaded."""
         used_gib = self._run("static_gen", 1, 1, 2).get_memory()["total"]
         return int(self._model.get_kvcache_max_tokens(self._capacity_bytes - used_gib * 2**30))
@@ -77,12 +79,22 @@ class Estimator:
         if summary.check_oom():
             raise refusal(
                 f"{what} does not fit {self._settings.system} at tp {self._settings.tp}: it needs "
-                f"{summary.get_memory()['total']:.1f} GiB of each GPU's {self._capacity_bytes / 2**30:.1f}. Raise tp."
+                f"{summary.get_memory()['total']:.1f} GiB of each GPU's {self._capacity_bytes / 2**30:.1f}. "
+                "Ask for less, or raise tp."
             )
 
     @property
     def _capacity_bytes(self) -> int:
         return int(self._database.system_spec["gpu"]["mem_capacity"])
+
+
+def _model_path(model: str) -> str:
+    """It ships some models' configs. Its own download of the others bypasses Hugging Face's cache and settings."""
+    if not local_folder(model) and model in common.DefaultHFModels:
+        return model
+    model_file(model, "hf_quant_config.json")
+    path = model_file(model, "config.json")
+    return str(path.parent) if path else model
 
 
 def _open_database(settings: Estimate) -> tuple[Any, str]:

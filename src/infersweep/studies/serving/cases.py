@@ -46,9 +46,15 @@ def expand(entries: Sequence[Entry], machine: str) -> Expansion:
 
 
 def follow_up(question: Case, answer: Record) -> list[Case]:
-    """The points of an entry whose grid depends on the context limit that its server reported."""
-    entry = Entry.model_validate(question.tags["entry"])
-    return _points(entry, question.spec["source"], answer.machine, answer.details["max_context_length"])
+    """The points of an entry whose grid depends on the limits that its server or estimator reported."""
+    entry, found = Entry.model_validate(question.tags["entry"]), answer.details
+    return _points(
+        entry,
+        question.spec["source"],
+        answer.machine,
+        entry.max_context_length or found["max_context_length"],
+        found.get("max_kv_tokens"),
+    )
 
 
 def grids(entry: Entry, context_limit: int | None) -> tuple[list[int], list[int]]:
@@ -62,7 +68,8 @@ def grids(entry: Entry, context_limit: int | None) -> tuple[list[int], list[int]
 
 
 def _has_grid(entry: Entry) -> bool:
-    return bool(entry.isl or entry.max_context_length)
+    lacks_capacity = entry.estimate and entry.decode and not (entry.decode.concurrency or entry.decode.max_kv_tokens)
+    return bool(entry.isl or entry.max_context_length) and not lacks_capacity
 
 
 def _question(entry: Entry, source: dict[str, Any], machine: str) -> Case:
@@ -72,7 +79,9 @@ def _question(entry: Entry, source: dict[str, Any], machine: str) -> Case:
     return Case(_keyer(entry, machine)(spec), spec, entry.name, "context limit", tags, _timeout_s(entry, 1), __name__)
 
 
-def _points(entry: Entry, source: dict[str, Any], machine: str, context_limit: int | None) -> list[Case]:
+def _points(
+    entry: Entry, source: dict[str, Any], machine: str, context_limit: int | None, kv_tokens: int | None = None
+) -> list[Case]:
     keyer, tags, is_live = _keyer(entry, machine), _tags(entry), not entry.estimate
 
     def point(label: str, requests: int, **spec: Any) -> Case:
@@ -97,7 +106,7 @@ def _points(entry: Entry, source: dict[str, Any], machine: str, context_limit: i
                 samples=entry.decode.samples if is_live else None,
                 exceeds_kv_tokens=capacity if capacity and concurrency * (isl + osl) > capacity else None,
             )
-            for concurrency in entry.decode.concurrency or grid.concurrencies(capacity, isl + osl)
+            for concurrency in entry.decode.concurrency or grid.concurrencies(capacity or kv_tokens, isl + osl)
         ]
     return cases
 

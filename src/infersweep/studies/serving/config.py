@@ -84,7 +84,7 @@ class Decode(Section):
     isl: _Lengths | None = None
     """Prompt lengths. Default: the entry's `isl`, or six lengths up to its context limit."""
     concurrency: _Concurrencies | None = None
-    """Simultaneous streams. Default: six steps up to what `max_kv_tokens` holds (at most 2,000), or else 1, 4 and 16."""
+    """Simultaneous streams. Default: six steps up to what the KV cache holds (at most 2,000), else 1, 4 and 16."""
     max_kv_tokens: Count | None = None
     """The tokens that the server's KV cache holds. KV usage and the planner's decode file need it."""
     samples: Annotated[Count, Field(le=1000)] = 3

@@ -37,7 +37,7 @@ def _estimating(entry: Entry, settings: Estimate) -> Iterator[RunCase]:
     def run(case: Case) -> Outcome:
         spec = case.spec
         if spec["phase"] == "context":
-            return _context(entry, estimator.context_limit())
+            return _context(entry, estimator.context_limit(), estimator.max_kv_tokens)
         if spec["phase"] == "prefill":
             return estimator.prefill(spec["isl"])
         return estimator.decode(spec["isl"], spec["osl"], spec["concurrency"])
@@ -75,9 +75,9 @@ def _measuring(entry: Entry, workspace: Workspace) -> Iterator[RunCase]:
             loop.run(endpoint.close())
 
 
-def _context(entry: Entry, limit: int) -> Outcome:
+def _context(entry: Entry, limit: int, kv_tokens: int | None = None) -> Outcome:
     try:
         grids(entry, limit)
     except ValueError as error:
         raise CaseFailed(f"No grid: {error}.") from None
-    return Outcome(kind="imported", details={"max_context_length": limit})
+    return Outcome(kind="imported", details={"max_context_length": limit, "max_kv_tokens": kv_tokens})

@@ -10,15 +10,15 @@ from infersweep.core.tables import PROVENANCE_COLUMNS, Row, common_cells, interv
 from infersweep.studies.serving.planner import write_planner_files
 from infersweep.studies.serving.sweep import Sweep
 
-OUTPUTS = ("tables/serving.csv", "serving")
-
 # fmt: off
 COLUMNS = (
     "name", "phase", "isl", "prompt_tokens", "concurrency", "status", "kind",
     "ttft_ms", "ttft_low_ms", "ttft_high_ms", "ttft_mean_ms", "ttft_p90_ms", "ttft_p95_ms", "ttft_p99_ms",
-    "fit_ms", "fit_residual", "itl_ms", "itl_low_ms", "itl_high_ms", "thpt_per_gpu", "thpt_low_per_gpu", "thpt_high_per_gpu",
+    "fit_ms", "fit_residual", "itl_ms", "itl_low_ms", "itl_high_ms",
+    "thpt_per_gpu", "thpt_low_per_gpu", "thpt_high_per_gpu",
     "context_length", "kv_usage", "max_kv_tokens", "achieved_concurrency", "osl", "output_tokens", "reason", "note",
-    "samples", "failed_samples", "retries", "cached_tokens", "template_tokens", "client_busy_percent", "host_busy_percent",
+    "samples", "failed_samples", "retries", "cached_tokens", "template_tokens",
+    "client_busy_percent", "host_busy_percent",
     "model", "served_model", "dtype", "source", "num_gpus", "case", *PROVENANCE_COLUMNS,
 )
 # fmt: on

@@ -1,0 +1,235 @@
+"""The client against a loopback server that misbehaves. Times are checked against loose bounds only."""
+
+import socket
+import ssl
+from contextlib import contextmanager
+
+import pytest
+import trustme
+from quirky_server import TEMPLATE_TOKENS, Quirky, serving
+
+from infersweep.core.errors import CaseFailed, InputError
+from infersweep.core.session import Workspace
+from infersweep.studies.serving import client
+from infersweep.studies.serving.cases import expand
+from infersweep.studies.serving.config import Entry
+from infersweep.studies.serving.run import open_session
+
+
+@pytest.fixture
+def session(basics, tmp_path):
+    """Gives a function that runs the entry's case of a given number."""
+
+    @contextmanager
+    def opened(url, **keys):
+        (shard,) = expand(
+            [Entry(**basics | {"url": url, "isl": [50], "samples": 3, "warmup": 0} | keys)], "local"
+        ).shards
+        with open_session(shard.setup, Workspace(None, tmp_path / "log", 0)) as run:
+            yield lambda number=0: run(shard.cases[number])
+
+    return opened
+
+
+@pytest.fixture
+def point(session):
+    def measure(server, number=0, **keys):
+        with serving(server) as url, session(url, **keys) as run:
+            return run(number)
+
+    return measure
+
+
+@pytest.mark.parametrize(
+    "quirk", ["strict", "early role", "no done", "usage on finish", "stays open", "long event", "template cached"]
+)
+@pytest.mark.parametrize("api", ["chat", "completions"])
+def test_harmless_quirks_give_clean_samples(point, quirk, api):
+    quirks = {quirk} - ({"template cached"} if api == "completions" else set())
+    outcome = point(Quirky(delay_s=0.02, quirks=quirks), api=api, isl=[100], timeout_s=20)
+    assert min(outcome.samples["ttft_ms"]) >= 20
+    assert (outcome.details["prompt_tokens"], outcome.details["failed_samples"], outcome.notes) == (100, 0, [])
+
+
+@pytest.mark.parametrize("field", ["reasoning", "reasoning_content", "content"])
+def test_the_first_token_of_any_kind_ends_the_time(point, field):
+    outcome = point(Quirky(token_s=0.15, quirks={field}), samples=1)
+    assert outcome.metrics["ttft_ms"].value < 4 * 150
+    assert outcome.notes == ["One sample has no interval."]
+
+
+def test_a_reply_without_text_is_timed_at_its_finish_and_flagged(point):
+    outcome = point(Quirky(delay_s=0.02, quirks={"early role", "textless"}))
+    assert min(outcome.samples["ttft_ms"]) >= 20
+    assert "3 replies had no text" in outcome.notes[0]
+
+
+def test_without_usage_the_template_is_counted_here_and_the_row_says_so(point):
+    server = Quirky(quirks={"no usage"})
+    outcome = point(server)
+    assert len(server.prompts[-1].split()) == 50 - TEMPLATE_TOKENS
+    assert outcome.details["prompt_tokens"] is None
+    assert "reports no token counts" in outcome.notes[0]
+
+
+FAULTS = {
+    "error event": 'error inside its stream: "CUDA error"',
+    "no finish": "cut off after 1 tokens",
+    "reset": "cut off|connection failed",
+    "hang": "timed out after 0.5 s",
+    "cache hit": "took 49 of 50 prompt tokens from its cache",
+    "not a stream": "not a stream of events",
+    500: "HTTP 500",
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_failed_sample_is_replaced_and_a_point_of_them_fails(session, fault):
+    server = Quirky(script=[None, None, fault, None, None, *[fault] * 3])
+    with serving(server) as url, session(url, timeout_s=0.5 if fault == "hang" else 60) as run:
+        outcome = run()
+        assert (len(outcome.samples["ttft_ms"]), outcome.details["failed_samples"]) == (3, 1)
+        assert "1 failed samples were replaced" in outcome.notes[0]
+        with pytest.raises(CaseFailed, match=f"3 of 3 requests failed.*({FAULTS[fault]})"):
+            run()
+
+
+def test_retries_honour_retry_after_and_stay_out_of_the_time(point):
+    outcome = point(Quirky(script=[None, 429, 503], quirks={"wait"}), samples=1)
+    assert (outcome.details["retries"], outcome.details["failed_samples"]) == (2, 0)
+    assert outcome.metrics["ttft_ms"].value < 2000
+
+
+def test_retries_are_bounded(point):
+    server = Quirky(quirks={429})
+    with pytest.raises(CaseFailed, match="still busy after 5 retries"):
+        point(server)
+    assert len(server.requests) == 6
+
+
+@pytest.mark.parametrize(
+    ("server", "keys", "message"),
+    [
+        ({"key": "k"}, {}, r'refused the credentials \(HTTP 401: "Incorrect API key.*Set api_key_env'),
+        ({}, {"model": "other"}, "model name 'other' .*`other` does not exist.*The server lists test-model"),
+        ({"context": 40}, {}, "too long for the server .*maximum context length is 40"),
+        ({"context": 40, "quirks": {"truncate"}}, {}, "counted 40 prompt tokens where 50 were sent. It truncated"),
+        ({"quirks": {"strict"}}, {"extra_body": {"ignore_eos": True}}, "HTTP 422.*ignore_eos.*Check extra_body"),
+        ({}, {"isl": [5]}, "template alone takes 7 tokens"),
+    ],
+)
+def test_a_refusal_says_what_it_is_in_the_servers_words(point, server, keys, message):
+    with pytest.raises(CaseFailed, match=message):
+        point(Quirky(**server), **keys)
+
+
+def test_extra_fields_and_headers_are_opt_in(point, monkeypatch):
+    monkeypatch.setenv("TEAM", "blue")
+    server = Quirky()
+    extra = {"ignore_eos": True, "max_tokens": None, "max_completion_tokens": "{max_tokens}"}
+    point(server, extra_body=extra, headers={"X-Api-Key": "team ${TEAM}"})
+    assert set(server.requests[-1]) == {
+        "model",
+        "messages",
+        "stream",
+        "stream_options",
+        "ignore_eos",
+        "max_completion_tokens",
+    }
+    assert server.requests[-1]["max_completion_tokens"] == 5
+    assert server.headers[-1]["X-Api-Key"] == "team blue"
+    assert "Authorization" not in server.headers[-1]
+
+
+def test_an_unset_key_is_named(point):
+    with pytest.raises(InputError, match="NO_SUCH_KEY is not set"):
+        point(Quirky(), api_key_env="NO_SUCH_KEY")
+
+
+def test_no_two_prompts_share_a_prefix_in_a_run_or_across_runs(point):
+    server = Quirky()
+    point(server, samples=40, warmup=2)
+    assert len({prompt.split()[0] for prompt in server.prompts}) == len(server.prompts) == 43
+    point(server, samples=40, warmup=2)
+    assert len({tuple(prompt.split()[:3]) for prompt in server.prompts}) == 86
+
+
+def test_a_closed_port_and_a_silent_server_are_dead(session, point, monkeypatch):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(CaseFailed, match="Cannot reach"), session(f"http://127.0.0.1:{unused.getsockname()[1]}"):
+            pass
+    monkeypatch.setattr(client, "_PROBE_TIMEOUT_S", 0.2)
+    with pytest.raises(CaseFailed, match=r"no answer in 0\.2 s"):
+        point(Quirky(quirks={"silent"}))
+
+
+def test_a_server_that_dies_midway_is_not_asked_again(session, monkeypatch):
+    server = Quirky()
+    with serving(server) as url, session(url, isl=[50, 60]) as run:
+        monkeypatch.setattr(client, "_PROBE_TIMEOUT_S", 0.2)
+        server.quirks = {"silent", "reset"}
+        for number in (0, 1):
+            with pytest.raises(CaseFailed, match="Cannot reach"):
+                run(number)
+    assert len(server.requests) == 2
+
+
+def test_a_private_authority_is_trusted_only_when_named(session, tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    bundle = str(tmp_path / "ca.pem")
+    authority.cert_pem.write_to_path(bundle)
+    with serving(Quirky(), context) as url:
+        with pytest.raises(CaseFailed, match=r"is not trusted .*Set ca_bundle"), session(url):
+            pass
+        with session(url, ca_bundle=bundle) as run:
+            assert run().status == "ok"
+        for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
+            with monkeypatch.context() as patch:
+                patch.setenv(variable, bundle)
+                with session(url) as run:
+                    assert run().status == "ok"
+
+
+def test_the_proxy_variables_are_obeyed(session, monkeypatch):
+    # A proxied request carries the whole URL, which this server answers as its own.
+    origin, proxy = Quirky(), Quirky()
+    with serving(origin) as url, serving(proxy) as proxy_url:
+        monkeypatch.setenv("http_proxy", proxy_url.replace("//", "//me:pw@"))
+        with session(url) as run:
+            run()
+        assert (len(origin.requests), len(proxy.requests)) == (4, 0)
+        monkeypatch.setenv("no_proxy", "")
+        with session(url) as run:
+            run()
+    assert (len(origin.requests), len(proxy.requests)) == (4, 4)
+    assert proxy.headers[0]["Proxy-Authorization"] == "Basic bWU6cHc="
+
+
+def decode(concurrency, osl=20):
+    return {"number": 1, "decode": {"osl": osl, "concurrency": [concurrency], "samples": 1}}
+
+
+def test_more_than_a_hundred_streams_run_at_once(point):
+    server = Quirky(token_s=0.1)
+    outcome = point(server, **decode(150))
+    assert server.peak_streams == outcome.details["achieved_concurrency"] == 150
+    assert outcome.metrics["itl_ms"].value == pytest.approx(100, rel=0.3)
+    assert outcome.details["context_length"] == pytest.approx(50 + 10, abs=3)
+
+
+def test_a_server_that_queues_streams_is_reported_at_what_it_ran(point):
+    outcome = point(Quirky(token_s=0.01, slots=1), **decode(3))
+    assert outcome.details["achieved_concurrency"] == pytest.approx(1, abs=0.1)
+    assert "of the 3 streams decoded at once" in outcome.notes[0]
+
+
+def test_a_busy_client_says_so(point, monkeypatch):
+    monkeypatch.setattr("infersweep.studies.serving.decode._BUSY_CLIENT_PERCENT", 0)
+    assert "may be the bottleneck" in point(Quirky(token_s=0.005), **decode(2)).notes[0]
+
+
+def test_replies_of_one_token_give_no_inter_token_latency(point):
+    with pytest.raises(CaseFailed, match="ignore_eos"):
+        point(Quirky(quirks={"one token"}), **decode(1))
