@@ -24,6 +24,17 @@ from process import cost_of, read_table
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LENGTHS = [100 + 128 * step for step in range(16)]
 WARMUP, SAMPLES = 3, 20
+# aiperf draws no plots, so the first is the like-for-like command.
+MEASURE = [sys.executable, "-m", "infersweep", "measure", "--no-plots"]
+SNAKEMAKE = [
+    sys.executable,
+    "-m",
+    "snakemake",
+    "-s",
+    Path(__file__).resolve().parents[1] / "Snakefile",
+    "-c2",
+    "--configfile",
+]
 
 
 @contextmanager
@@ -47,12 +58,12 @@ def servers_own(url: str, name: str) -> float:
         return median(each[name] for each in json.load(reply))
 
 
-def ours(folder: Path, url: str, **keys: Any) -> tuple[list[dict[str, str]], float]:
+def ours(command: list[Any], url: str, **keys: Any) -> tuple[list[dict[str, str]], float]:
     config = {"serving": [{"name": "ours", "model": MODEL, "url": url, "samples": SAMPLES, "warmup": WARMUP, **keys}]}
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    snakefile = Path(__file__).resolve().parents[1] / "Snakefile"
-    cost = cost_of([sys.executable, "-m", "snakemake", "-s", snakefile, "-c2", "--configfile", "config.yaml"], folder)
-    return read_table(folder / "results/tables/serving.csv"), cost.wall_s
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.yaml").write_text(yaml.safe_dump(config))
+        cost = cost_of([*command, "config.yaml"], Path(folder))
+        return read_table(Path(folder, "results/tables/serving.csv")), cost.wall_s
 
 
 def aiperf(program: str, folder: Path, url: str, isl: int) -> tuple[float, float]:
@@ -80,7 +91,7 @@ def aiperf(program: str, folder: Path, url: str, isl: int) -> tuple[float, float
 def main(program: str) -> int:
     with tempfile.TemporaryDirectory() as name, clocked_server(Path(hf_hub_download(MODEL, "tokenizer.json"))) as url:
         folder = Path(name)
-        rows, our_s = ours(folder, url, isl=LENGTHS)
+        rows, our_s = ours(MEASURE, url, isl=LENGTHS)
         our_excess = median(float(row["ttft_ms"]) for row in rows) - servers_own(url, "ttft_ms")
         runs = [aiperf(program, folder, url, isl) for isl in LENGTHS]
         peer_excess = median(ttft_ms for ttft_ms, _ in runs) - servers_own(url, "ttft_ms")
@@ -90,11 +101,12 @@ def main(program: str) -> int:
         )
         print(f"16 points:   ours {our_s:.1f} s, aiperf {peer_s:.1f} s, {peer_s / our_s:.1f}x faster")
 
-        row = ours(folder, url, isl=LENGTHS[:1], decode={"concurrency": [256], "osl": 128})[0][-1]
-        print(
-            f"256 streams: {float(row['itl_ms']):.2f} ms between tokens, {servers_own(url, 'itl_ms'):.2f} on the server's "
-            f"clock; {row['achieved_concurrency']} at once; client {row['client_busy_percent']}% busy. {row['note']}"
-        )
+        pipeline_s = ours(SNAKEMAKE, url, isl=LENGTHS)[1]
+        print(f"             through Snakemake, with plots, {pipeline_s:.1f} s, {peer_s / pipeline_s:.1f}x faster")
+
+        row = ours(MEASURE, url, isl=LENGTHS[:1], decode={"concurrency": [256], "osl": 128})[0][-1]
+        print(f"256 streams: {float(row['itl_ms']):.2f} ms a token, {servers_own(url, 'itl_ms'):.2f} by the server")
+        print({column: row[column] for column in ("achieved_concurrency", "client_busy_percent", "note")})
     return 0 if our_excess <= peer_excess / 2 and peer_s >= 5 * our_s else 1
 
 

@@ -70,6 +70,9 @@ class Quirky:
             len((body["messages"][0]["content"] if is_chat else body["prompt"]).split()) + is_chat * TEMPLATE_TOKENS
         )
         acts = self.quirks | {self.script.pop(0) if self.script else None}
+        if "drops" in acts:
+            request.transport.abort()
+            return web.Response()
         if refusal := self._refusal(request, body, tokens, acts):
             return refusal
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
@@ -131,6 +134,9 @@ class Quirky:
             await send(usage=usage)
         if "no done" not in acts:
             await response.write(b"data: [DONE]\n\n")
+        if "closes" in acts:
+            await response.write_eof()
+            request.transport.close()
         if "stays open" in acts:
             await asyncio.sleep(60)
 

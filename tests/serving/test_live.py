@@ -41,7 +41,8 @@ def point(session):
 
 
 @pytest.mark.parametrize(
-    "quirk", ["strict", "early role", "no done", "usage on finish", "stays open", "long event", "template cached"]
+    "quirk",
+    ["strict", "early role", "no done", "usage on finish", "stays open", "closes", "long event", "template cached"],
 )
 @pytest.mark.parametrize("api", ["chat", "completions"])
 def test_harmless_quirks_give_clean_samples(point, quirk, api):
@@ -233,3 +234,7 @@ def test_a_busy_client_says_so(point, monkeypatch):
 def test_replies_of_one_token_give_no_inter_token_latency(point):
     with pytest.raises(CaseFailed, match="ignore_eos"):
         point(Quirky(quirks={"one token"}), **decode(1))
+
+
+def test_a_kept_connection_that_the_server_dropped_costs_no_sample(point):
+    assert point(Quirky(script=[None, "drops", None, "drops"])).details["failed_samples"] == 0

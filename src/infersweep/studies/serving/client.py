@@ -44,6 +44,8 @@ class Exchange:
     arrivals: list[Arrival] = field(default_factory=list)
     interruption: str = ""
     retries: int = 0
+    reused_connection: bool = False
+    connection_was_stale: bool = False
 
     @property
     def body(self) -> str:
@@ -56,7 +58,8 @@ class Client:
     def __init__(self, url: str, entry: Entry, access: Access, extra_body: Callable[[int], dict[str, Any]]) -> None:
         self.url, self._entry, self._access, self._extra_body = url, entry, access, extra_body
         tracing = aiohttp.TraceConfig()
-        tracing.on_connection_create_end.append(_restart_clock)
+        tracing.on_connection_reuseconn.append(_note_reuse)
+        tracing.on_request_chunk_sent.append(_start_clock)
         self._session = aiohttp.ClientSession(
             # No limit: past aiohttp's default of 100, waiting for a connection would pass for the server's latency.
             # Idle connections go before uvicorn's five seconds, so that none is closed under a request.
@@ -96,6 +99,9 @@ class Client:
         """Tries again, with a new prompt, while the server says that it is busy."""
         for retries in range(_MAX_RETRIES + 1):
             exchange = await self._post(self._body(prompt(), max_tokens))
+            # llama-server closes a connection after a stream, without saying so. Each try uses up one such.
+            while exchange.connection_was_stale:
+                exchange = await self._post(self._body(prompt(), max_tokens))
             exchange.retries = retries
             if exchange.status not in (429, 503) or retries == _MAX_RETRIES:
                 break
@@ -172,23 +178,42 @@ class Client:
         )
         try:
             async with asyncio.timeout(self._entry.timeout_s):
-                exchange.start = time.perf_counter()
                 async with request as response:
                     exchange.status, exchange.retry_after = response.status, response.headers.get("Retry-After", "")
+                    arrival = _arrival_clock(response)
                     # Not by line: aiohttp's line reader fails on long events.
                     while piece := await response.content.readany():
-                        exchange.arrivals.append((time.perf_counter(), piece))
+                        exchange.arrivals.append((arrival(), piece))
                         if (size_bytes := size_bytes + len(piece)) > _MAX_REPLY_BYTES:
                             raise aiohttp.ClientPayloadError("the reply has no end")
                         if piece.rstrip().endswith(b"[DONE]") and b"data:" in piece[-20:]:
                             await _drain(response)
                             break
         except aiohttp.ClientError as error:
+            exchange.connection_was_stale = exchange.reused_connection and not exchange.status
             what = "The stream was cut off" if exchange.status else "The connection failed"
             exchange.interruption = f"{what}: {error or type(error).__name__}"
         except TimeoutError:
             exchange.interruption = f"The request timed out after {self._entry.timeout_s:g} s (timeout_s)"
         return exchange
+
+
+def _arrival_clock(response: aiohttp.ClientResponse) -> Callable[[], float]:
+    """Gives the time of the latest read from the socket, which precedes aiohttp's parsing and scheduling.
+
+    Without a new read since it was last asked, it gives the present, so it can never make a token look early.
+    """
+    unclaimed: list[float] = []
+    protocol = response.connection.protocol if response.connection else None
+    if protocol is not None:
+
+        def data_received(data: bytes) -> None:
+            if data:  # aiohttp calls this itself, without data, to go on parsing.
+                unclaimed[:] = [time.perf_counter()]
+            type(protocol).data_received(protocol, data)
+
+        protocol.data_received = data_received  # type: ignore[method-assign]
+    return lambda: unclaimed.pop() if unclaimed else time.perf_counter()
 
 
 async def _drain(response: aiohttp.ClientResponse) -> None:
@@ -198,10 +223,15 @@ async def _drain(response: aiohttp.ClientResponse) -> None:
             await response.content.read()
 
 
-async def _restart_clock(session: aiohttp.ClientSession, context: SimpleNamespace, details: object) -> None:
-    """Opening a connection is no part of the server's time to first token."""
-    if context.trace_request_ctx:
+async def _start_clock(session: aiohttp.ClientSession, context: SimpleNamespace, details: object) -> None:
+    """aiohttp calls it just before it writes. Connecting and building the request are not the server's time."""
+    if context.trace_request_ctx and not context.trace_request_ctx["exchange"].start:
         context.trace_request_ctx["exchange"].start = time.perf_counter()
+
+
+async def _note_reuse(session: aiohttp.ClientSession, context: SimpleNamespace, details: object) -> None:
+    if context.trace_request_ctx:
+        context.trace_request_ctx["exchange"].reused_connection = True
 
 
 def _backoff_s(retry_after: str, retries: int) -> float:

@@ -18,7 +18,7 @@ from infersweep.core.hub import model_file
 
 # After random words alone, a chat model often ends its turn at once.
 _REQUEST = ". Now write a very long story about a journey."
-_POOL_WORDS = 8000
+_POOL_WORDS = 5000
 
 
 class Prompts:
@@ -33,7 +33,7 @@ class Prompts:
         """Tokens that the server adds: the chat template, or a start token. None if only the server can say."""
 
     def count(self, text: str) -> int:
-        return len(self._tokenizer.encode(text, add_special_tokens=False))
+        return len(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0])
 
     def make(self, isl: int) -> str:
         """A prompt that the server will count as `isl` tokens."""
@@ -45,7 +45,7 @@ class Prompts:
 
     def text(self, tokens: int) -> str:
         ending = _REQUEST if tokens >= 2 * self.count(_REQUEST) else ""
-        words = [next(self._openers)]
+        words = [next(self._openers), *self._random.choices(self._words, k=tokens - 1 - self.count(ending))]
         for _ in range(20):
             text = " ".join(words) + ending
             missing = tokens - self.count(text)

@@ -1,6 +1,7 @@
 """Runs an entry's points in the worker, against its server or its estimator."""
 
 import asyncio
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -51,6 +52,8 @@ def _estimating(entry: Entry, settings: Estimate) -> Iterator[RunCase]:
 
 @contextmanager
 def _measuring(entry: Entry, workspace: Workspace) -> Iterator[RunCase]:
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Its threads would spin on into the timed request.
+
     async def run(spec: dict[str, Any]) -> Outcome:
         await endpoint.open()
         if spec["phase"] == "context":
