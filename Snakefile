@@ -12,6 +12,7 @@ pipeline = Pipeline(workflow, config, str(workflow.current_basedir))
 include: "workflow/rules/study.smk"
 include: "workflow/rules/matmul.smk"
 include: "workflow/rules/serving.smk"
+include: "workflow/rules/opdumps.smk"
 include: "workflow/rules/report.smk"
 
 

@@ -17,5 +17,6 @@ dependencies:
       - nvidia-ml-py>=12.535
       - pandas>=2.2
       - psutil>=6
+      - pyarrow>=17
       - pydantic>=2.9,<3
       - pyyaml>=6

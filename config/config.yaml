@@ -35,3 +35,10 @@ serving:
     warmup: 0
     # This server answers one request at a time, so more streams would only queue.
     decode: {isl: [64, 256], osl: 16, concurrency: [1], max_kv_tokens: 8192}
+
+opdumps:
+  # Made-up timings in the format of Tenstorrent's profiler. For a real dump, write path: ops_perf_results.csv instead.
+  - name: synthetic_decoder
+    synthetic: {layers: 4, devices: 4}
+    full_layers: 32 # Projects a full model from the four layers.
+    batch_size: 32

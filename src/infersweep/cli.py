@@ -3,11 +3,20 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from infersweep import __version__
+from infersweep import __version__, jobs
+from infersweep.config import load_config, parse_config
 from infersweep.core.errors import InputError
+from infersweep.core.records import Result
+from infersweep.core.schema import Section
+from infersweep.plan import make_plan
+from infersweep.report.results import load_results
+from infersweep.studies.opdumps.config import Entry as OpdumpsEntry
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,6 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(error, file=sys.stderr)
         return 2
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         print("Interrupted. Finished cases are stored, and the same command resumes.", file=sys.stderr)
         return 130
@@ -39,13 +51,15 @@ def _parser() -> argparse.ArgumentParser:
     check = commands.add_parser("check", help="check a config, and count its cases")
     check.add_argument("config", type=Path, help="the YAML file")
     check.set_defaults(action=_check)
+
+    opdump = commands.add_parser("opdump", help="analyse a Tenstorrent ops_perf_results CSV")
+    opdump.add_argument("path", type=Path, nargs="+", metavar="FILE", help="the dump, or one for each host")
+    _add_entry_options(opdump, OpdumpsEntry, leave_out=("path", "synthetic"))
+    opdump.set_defaults(action=_opdump)
     return parser
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from infersweep.config import load_config
-    from infersweep.plan import make_plan
-
     plan = make_plan(load_config(arguments.config))
     for job in plan.shards:
         more = " and those that follow from it" if any(case.expander for case in job.shard.cases) else ""
@@ -57,28 +71,47 @@ def _check(arguments: argparse.Namespace) -> int:
 
 
 def _measure(arguments: argparse.Namespace) -> int:
-    from infersweep import jobs
-    from infersweep.config import load_config
-    from infersweep.core.leases import claim_output
-    from infersweep.core.supervisor import run_shard
-    from infersweep.plan import make_plan
-
     config = load_config(arguments.config)
     if arguments.out:
         config = config.model_copy(update={"output_dir": arguments.out})
     plan = make_plan(config).forcing(lambda shard: arguments.force)
-    claim = claim_output(config.output_dir)
-    try:
-        jobs.withdraw_outdated(plan)
-        for shard in plan.shards:
-            if arguments.force or not shard.receipt.exists():
-                run_shard(shard)
-        for study in plan.report.studies:
-            jobs.tabulate(study)
-            if not arguments.no_plots:
-                jobs.plot(study)
-        jobs.report(plan.report)
-        print((config.output_dir / jobs.SUMMARY).read_text())
-        return 1 if jobs.has_failures(plan.report) else 0
-    finally:
-        os.close(claim)
+    jobs.run_here(plan, not arguments.no_plots)
+    print((config.output_dir / jobs.SUMMARY).read_text())
+    return int(jobs.has_failures(plan.report))
+
+
+def _opdump(arguments: argparse.Namespace) -> int:
+    entry = _given(arguments, OpdumpsEntry) | {"name": arguments.name or arguments.path[0].name.partition(".csv")[0]}
+    with _answer("opdumps", entry, arguments) as (results, failed):
+        if results[0].record.status != "ok":
+            raise InputError(results[0].record.reason)
+        print((results[0].attachments / "report.txt").read_text())
+        return int(failed)
+
+
+@contextmanager
+def _answer(study: str, entry: dict[str, Any], arguments: argparse.Namespace) -> Iterator[tuple[list[Result], bool]]:
+    """Runs one entry through the pipeline's own jobs, and gives its results and whether anything failed."""
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = make_plan(parse_config({"output_dir": arguments.out or scratch, study: [entry]}, "The command"))
+        jobs.run_here(plan, bool(arguments.out) and not arguments.no_plots, quick=True)
+        yield load_results(plan.report.studies[0]), jobs.has_failures(plan.report)
+    print(
+        f"The files are in {arguments.out}."
+        if arguments.out
+        else "Add --out DIR to keep the tables and draw the plots."
+    )
+
+
+def _add_entry_options(parser: argparse.ArgumentParser, model: type[Section], leave_out: Sequence[str]) -> None:
+    """One flag for each of a config entry's keys. The config model checks the values."""
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where to write the tables and plots")
+    parser.add_argument("--no-plots", action="store_true", help="write the tables only")
+    for key, field in model.model_fields.items():
+        if key not in leave_out:
+            meaning = " ".join((field.description or "").replace("`", "").replace("%", "%%").split())
+            parser.add_argument(f"--{key.replace('_', '-')}", metavar="VALUE", help=meaning)
+
+
+def _given(arguments: argparse.Namespace, model: type[Section]) -> dict[str, Any]:
+    return {key: value for key, value in vars(arguments).items() if key in model.model_fields and value is not None}

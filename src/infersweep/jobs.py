@@ -1,6 +1,7 @@
 """The pipeline's jobs as plain functions, for Snakemake's scripts and for `infersweep measure` alike."""
 
 import json
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,7 @@ from infersweep import studies
 from infersweep.core import leases
 from infersweep.core.errors import InputError
 from infersweep.core.files import write_atomically
+from infersweep.core.supervisor import run_shard
 from infersweep.plan import PRODUCT_KINDS, Plan, ReportJob, StudyJob, products_of
 from infersweep.report.results import load_results, write_results
 from infersweep.report.summary import count_failures, summarise
@@ -36,14 +38,14 @@ def plot(job: StudyJob) -> None:
     write_atomically(job.stamps["plots"], "")
 
 
-def report(job: ReportJob) -> None:
+def report(job: ReportJob, with_plots: bool = True) -> None:
     with leases.shared_host():
         results = {each.study: load_results(each) for each in job.studies}
         write_results([result for own in results.values() for result in own], job.output_dir / "results.csv")
         dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
         resolved = yaml.dump(json.loads(job.resolved_config), Dumper=dumper, sort_keys=False, default_flow_style=None)
         write_atomically(job.output_dir / RESOLVED_CONFIG, resolved)
-        write_atomically(job.output_dir / SUMMARY, summarise(results, job.warnings, job.output_dir))
+        write_atomically(job.output_dir / SUMMARY, summarise(results, job.warnings, job.output_dir, with_plots))
     write_atomically(job.stamp("report"), str(count_failures(results)))
 
 
@@ -77,6 +79,23 @@ def withdraw_outdated(plan: Plan) -> None:
         outdated |= set((folder / study).glob(f"*-{'[0-9a-f]' * 10}-*.json")) - keep
     for path in sorted(outdated, key=lambda path: path.suffix == ".done"):
         path.unlink(missing_ok=True)
+
+
+def run_here(plan: Plan, with_plots: bool = True, quick: bool = False) -> None:
+    """Every job of the plan, one after another, without Snakemake."""
+    claim = leases.claim_output(plan.report.output_dir)
+    try:
+        withdraw_outdated(plan)
+        for shard in plan.shards:
+            if shard.measure_after or not shard.receipt.exists():
+                run_shard(shard, quick)
+        for study in plan.report.studies:
+            tabulate(study)
+            if with_plots:
+                plot(study)
+        report(plan.report, with_plots)
+    finally:
+        os.close(claim)
 
 
 def save_job(job: Any, path: Path) -> None:

@@ -67,6 +67,10 @@ def test_a_bad_entry_is_refused(keys, message):
     "keys",
     [
         {"api_key": "sk-hunter2"},
+        {"extra_body": {"api_key": "sk-hunter2"}},
+        {"headers": {"X-Auth": "sk-hunter2"}},
+        {"url": None, "launch": {"command": ["sh", "-c", "serve {port} --api-key sk-hunter2"]}},
+        {"url": None, "launch": {"engine": "transformers", "env": {"HUGGING_FACE_HUB_TOKEN": "sk-hunter2"}}},
         {"api_key_env": "sk-hunter2"},
         {"headers": {"Authorization": "Bearer sk-hunter2"}},
         {"headers": ["Authorization: Bearer sk-hunter2"]},

@@ -47,7 +47,7 @@ def point(session):
 @pytest.mark.parametrize("api", ["chat", "completions"])
 def test_harmless_quirks_give_clean_samples(point, quirk, api):
     quirks = {quirk} - ({"template cached"} if api == "completions" else set())
-    outcome = point(Quirky(delay_s=0.02, quirks=quirks), api=api, isl=[100], timeout_s=20)
+    outcome = point(Quirky(delay_s=0.02, token_s=0.01, quirks=quirks), api=api, isl=[100], timeout_s=20)
     assert min(outcome.samples["ttft_ms"]) >= 20
     assert (outcome.details["prompt_tokens"], outcome.details["failed_samples"], outcome.notes) == (100, 0, [])
 
@@ -91,6 +91,7 @@ def test_a_failed_sample_is_replaced_and_a_point_of_them_fails(session, fault):
         outcome = run()
         assert (len(outcome.samples["ttft_ms"]), outcome.details["failed_samples"]) == (3, 1)
         assert "1 failed samples were replaced" in outcome.notes[0]
+        assert ("ttft_p99_ms" in outcome.metrics) == (fault != "hang")
         with pytest.raises(CaseFailed, match=f"3 of 3 requests failed.*({FAULTS[fault]})"):
             run()
 
@@ -103,7 +104,7 @@ def test_retries_honour_retry_after_and_stay_out_of_the_time(point):
 
 def test_retries_are_bounded(point):
     server = Quirky(quirks={429})
-    with pytest.raises(CaseFailed, match="still busy after 5 retries"):
+    with pytest.raises(CaseFailed, match="still busy or down after 5 retries"):
         point(server)
     assert len(server.requests) == 6
 
@@ -238,3 +239,22 @@ def test_replies_of_one_token_give_no_inter_token_latency(point):
 
 def test_a_kept_connection_that_the_server_dropped_costs_no_sample(point):
     assert point(Quirky(script=[None, "drops", None, "drops"])).details["failed_samples"] == 0
+
+
+def test_a_gateway_without_a_back_end_fails_one_point_slowly_and_the_rest_at_once(session):
+    server = Quirky()
+    with serving(server) as url, session(url, isl=[50, 60]) as run:
+        server.quirks = {503}
+        with pytest.raises(CaseFailed, match="busy or down"):
+            run(0)
+        asked = len(server.requests)
+        with pytest.raises(CaseFailed, match="Not tried"):
+            run(1)
+    assert len(server.requests) == asked
+
+
+def test_bunched_tokens_are_flagged(point):
+    assert "may include a few decode steps" in point(Quirky(quirks={"bunched"})).notes[0]
+    outcome = point(Quirky(token_s=0.02, quirks={"bunched", "no usage"}), **decode(1, osl=40))
+    assert outcome.metrics["itl_ms"].value == pytest.approx(20, rel=0.4)
+    assert "4.0 tokens for each event" in outcome.notes[0]

@@ -112,3 +112,16 @@ def test_several_tokens_in_an_event_do_not_look_like_slow_ones():
 def test_a_buffered_stream_gives_no_latency():
     with pytest.raises(BadSample, match="arrived at once"):
         summarise_round([stream([1.0] * 10)])
+
+
+def test_gaps_that_hold_another_streams_prefill_are_never_timed():
+    # While the third is prefilled, steps take 50 ms. The first stream ends in that time.
+    slow, fast = [0.05 * step for step in range(10)], [0.5 + 0.005 * step for step in range(20)]
+    result = summarise_round([stream(slow[:8]), stream([*slow, *fast[:10]]), stream(fast)])
+    assert (result.itl_ms, result.concurrency, result.is_steady) == pytest.approx((5, 2, False))
+
+
+def test_hidden_reasoning_does_not_make_the_visible_tokens_look_fast():
+    completion = stream([0.01 * step for step in range(12)], tokens=32)
+    completion.reasoning_tokens = 20
+    assert summarise_round([completion]).itl_ms == pytest.approx(10)

@@ -15,6 +15,12 @@ class Entry(BaseModel):
     file: str
     """Relative to the output folder, so that the folder can move."""
     digest: str
+    attachments: list[str] = []
+
+    def is_intact(self, output_dir: Path) -> bool:
+        path = output_dir / self.file
+        has_attachments = all((path.with_suffix("") / name).exists() for name in self.attachments)
+        return has_attachments and digest_bytes(path.read_bytes()) == self.digest
 
 
 class Receipt(BaseModel):
@@ -35,9 +41,7 @@ def is_settled(path: Path, output_dir: Path, planned_on: str | None) -> bool:
         return (
             receipt.failures == 0
             and receipt.planned_on == planned_on
-            and all(
-                digest_bytes((output_dir / each.file).read_bytes()) == each.digest for each in receipt.records.values()
-            )
+            and all(each.is_intact(output_dir) for each in receipt.records.values())
         )
     except (OSError, ValueError):
         return False

@@ -67,6 +67,8 @@ class Record(Outcome):
     started_at: float
     """Seconds since the Unix epoch."""
     duration_s: float
+    attachments: list[str] = []
+    """The files that the case saved, in the folder beside the record."""
 
 
 def follow_ups(case: Case, record: Record) -> list[Case]:

@@ -6,9 +6,10 @@ import reprlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from infersweep.core.errors import InputError
@@ -37,6 +38,18 @@ Name = Annotated[
     Field(min_length=1, max_length=200),
     BeforeValidator(lambda name: str(name) if isinstance(name, date) else name),
 ]
+
+
+def _require_file(path: Path) -> Path:
+    path = path.expanduser()
+    if not path.is_file():
+        raise ValueError(
+            f"{str(path)!r} is {'a folder, not a file' if path.is_dir() else 'not there'} (looked from {Path.cwd()})"
+        )
+    return path
+
+
+ExistingFile = Annotated[Path, AfterValidator(_require_file)]
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -11,14 +11,13 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 from infersweep.core import leases
-from infersweep.core.cases import Case
+from infersweep.core.cases import Case, Shard
 from infersweep.core.errors import CaseFailed, CaseSkipped, InputError
 from infersweep.core.processes import end_descendants
 from infersweep.core.records import Outcome
@@ -43,26 +42,39 @@ class Reply:
     worker_is_fit: bool = True
 
 
-def serve(pipe: Connection, runner: str, setup: dict[str, Any], workspace: Workspace) -> None:
-    """Replies once when the session is open, then once for each case, until it is sent None."""
-    log = workspace.log
-    _isolate(log)
-    with ExitStack() as stack:
+class Session:
+    """Turns whatever a runner raises into a reply."""
+
+    def __init__(self, shard: Shard, workspace: Workspace) -> None:
+        self._shard, self._workspace, self._stack = shard, workspace, ExitStack()
+
+    def open(self) -> Reply:
         try:
             with leases.shared_host():  # Importing torch would disturb another job's timing.
-                module = importlib.import_module(runner)
-            run_case: RunCase = stack.enter_context(module.open_session(setup, workspace))
+                module = importlib.import_module(self._shard.runner)
+            self._run_case: RunCase = self._stack.enter_context(module.open_session(self._shard.setup, self._workspace))
         except Exception as error:
-            pipe.send(_explain(error, log))
-            return
-        pipe.send(Reply(Outcome()))
+            return _explain(error, self._workspace.log)
+        return Reply(Outcome())
+
+    def run(self, case: Case) -> Reply:
+        try:
+            return Reply(self._run_case(case))
+        except Exception as error:
+            return _explain(error, self._workspace.log)
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def serve(pipe: Connection, shard: Shard, workspace: Workspace) -> None:
+    """The worker process. It replies once when the session is open, then once for each case, until it is sent None."""
+    _isolate(workspace.log)
+    with closing(Session(shard, workspace)) as session:
+        pipe.send(session.open())
         while case := pipe.recv():
             print(f"--- {case.name}: {case.label}", flush=True)
-            try:
-                reply = Reply(run_case(case))
-            except Exception as error:
-                reply = _explain(error, log)
-            pipe.send(reply)
+            pipe.send(session.run(case))
 
 
 def _isolate(log: Path) -> None:
@@ -89,7 +101,8 @@ def _explain(error: Exception, log: Path) -> Reply:
         return Reply(Outcome(status="skipped", reason=str(error)))
     if isinstance(error, CaseFailed | InputError):
         return Reply(Outcome(status="failed", reason=str(error)))
-    traceback.print_exception(error)
+    with log.open("a") as stream:
+        traceback.print_exception(error, file=stream)
     words = " ".join(str(error).split())[:300]
     if isinstance(error, ModuleNotFoundError) and error.name in _EXTRA_OF_MODULE:
         reason = f"{error.name} is not installed. Install infersweep with its [{_EXTRA_OF_MODULE[error.name]}] extra."

@@ -15,7 +15,7 @@ from infersweep.core.receipts import Entry, Receipt
 from infersweep.core.records import Outcome, Record, follow_ups
 from infersweep.core.session import Workspace
 from infersweep.core.store import Store
-from infersweep.core.worker import Worker
+from infersweep.core.worker import InlineWorker, Worker
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,16 @@ class ShardJob:
     """Records older than this are measured again. A time, not a flag, so that a requeued job does not start over."""
 
 
-def run_shard(job: ShardJob) -> None:
-    _Supervisor(job).run()
+def run_shard(job: ShardJob, quick: bool = False) -> None:
+    """`quick` is for one light case at a prompt: no second process, no time-out and no progress lines."""
+    _Supervisor(job, quick).run()
 
 
 class _Supervisor:
-    def __init__(self, job: ShardJob) -> None:
-        self._job = job
+    def __init__(self, job: ShardJob, quick: bool) -> None:
+        self._job, self._quick = job, quick
         self._store = Store(job.output_dir / "cases" / job.study, hardware_behind(job.shard.device))
-        self._worker: Worker | None = None
+        self._worker: Worker | InlineWorker | None = None
         self._cannot_start: Outcome | None = None
 
     def run(self) -> None:
@@ -58,13 +59,16 @@ class _Supervisor:
                 self._worker.kill()
         failures = sum(record.status == "failed" for record in records.values())
         receipt = Receipt(
-            planned_on=job.planned_on, failures=failures, records={key: self._entry(key) for key in records}
+            planned_on=job.planned_on,
+            failures=failures,
+            records={key: self._entry(record) for key, record in records.items()},
         )
         write_atomically(job.receipt, receipt.model_dump_json())
 
     def _settle(self, cases: list[Case]) -> dict[str, Record]:
         unique = {case.key: case for case in cases}
-        records = {key: record for key in unique if (record := self._reusable(key))}
+        # A case that finds others runs whenever its shard does, since a changed answer may be why they failed.
+        records = {key: record for key, case in unique.items() if not case.expander and (record := self._reusable(key))}
         pending = [case for key, case in unique.items() if key not in records]
         self._say(f"{len(pending)} to run, {len(records)} already stored")
         for number, case in enumerate(pending, 1):
@@ -76,7 +80,9 @@ class _Supervisor:
 
     def _reusable(self, key: str) -> Record | None:
         record = self._store.get(key)
-        return record if record and record.status != "failed" and record.started_at >= self._job.measure_after else None
+        if not record or record.status == "failed" or record.started_at < self._job.measure_after:
+            return None
+        return record if all((self._store.attachments(key) / name).exists() for name in record.attachments) else None
 
     def _measure(self, case: Case) -> Record:
         worker = self._ready_worker()
@@ -95,29 +101,33 @@ class _Supervisor:
             load_average=os.getloadavg()[0],
             started_at=started_at,
             duration_s=time.time() - started_at,
+            attachments=sorted(path.name for path in self._store.attachments(case.key).glob("*")),
         )
 
-    def _ready_worker(self) -> Worker:
+    def _ready_worker(self) -> Worker | InlineWorker:
         """A session that cannot open answers for all the remaining cases, so a missing GPU fails once."""
         if self._worker and (self._worker.is_fit or self._cannot_start):
             return self._worker
         if self._worker:
             self._worker.kill()
         workspace = Workspace(self._store, self._job.log, self._job.measure_after)
-        self._worker = Worker(self._job.shard, workspace, self._say)
+        shard = self._job.shard
+        self._worker = InlineWorker(shard, workspace) if self._quick else Worker(shard, workspace, self._say)
         outcome = self._worker.wait_until_ready()
         if outcome.status != "ok":
             self._cannot_start = outcome
             self._say(f"all remaining cases {_headline(outcome)}")
         return self._worker
 
-    def _entry(self, key: str) -> Entry:
-        path = self._store.path(key)
-        return Entry(file=str(path.relative_to(self._job.output_dir)), digest=digest_bytes(path.read_bytes()))
+    def _entry(self, record: Record) -> Entry:
+        path = self._store.path(record.key)
+        name = str(path.relative_to(self._job.output_dir))
+        return Entry(file=name, digest=digest_bytes(path.read_bytes()), attachments=record.attachments)
 
     def _say(self, message: str) -> None:
         line = f"[{self._job.study} {self._job.shard.name}] {message}"
-        sys.stderr.write(f"{line}\n")  # One write, so that the lines of two shards cannot mix.
+        if not self._quick:
+            sys.stderr.write(f"{line}\n")  # One write, so that the lines of two shards cannot mix.
         with self._job.log.open("a") as log:
             print(line, file=log)
 

@@ -16,10 +16,23 @@ PROVENANCE_COLUMNS = ("machine", "hardware", "versions", "measured_at", "record"
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    _write(path, columns, ([_cell(row.get(column)) for column in columns] for row in rows))
+
+
+def write_columns(path: Path, columns: Mapping[str, Any]) -> None:
+    """For long tables, from NumPy arrays. It formats each distinct value once."""
+    cells = []
+    for values in (column.tolist() for column in columns.values()):
+        formatted = {value: _cell(value) for value in set(values) if value == value}
+        cells.append(map(formatted.get, values))
+    _write(path, list(columns), zip(*cells, strict=True))
+
+
+def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(columns)
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(header)
+    writer.writerows(rows)
     write_atomically(path, text.getvalue())
 
 
@@ -52,7 +65,9 @@ def interval_cells(result: Result, metric: str, low: str, high: str) -> Row:
 
 def _cell(value: object) -> object:
     if isinstance(value, float):
-        return "" if value != value else repr(float(f"{value:.7g}"))
+        if value.is_integer():
+            return int(value)
+        return "" if value != value else repr(round(value, 3) if abs(value) >= 1e4 else float(f"{value:.7g}"))
     if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))):
         return f"'{value}"  # A spreadsheet would run it as a formula.
     return value

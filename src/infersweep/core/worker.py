@@ -6,12 +6,13 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import wait
 
 from infersweep.core.cases import Case, Shard
 from infersweep.core.processes import end_descendants
 from infersweep.core.records import Outcome
-from infersweep.core.session import Reply, Workspace, serve
+from infersweep.core.session import Reply, Session, Workspace, serve
 
 _HEARTBEAT_S = 30.0
 _GRACE_S = 15.0
@@ -21,7 +22,7 @@ class Worker:
     def __init__(self, shard: Shard, workspace: Workspace, say: Callable[[str], None]) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=serve, args=(far_end, shard.runner, shard.setup, workspace))
+        self._process = context.Process(target=serve, args=(far_end, replace(shard, cases=[]), workspace))
         self._log, self._say = workspace.log, say
         self.is_fit = True
         self._process.start()
@@ -50,6 +51,8 @@ class Worker:
             return
         assert self._process.pid
         if self._process.is_alive():
+            # Stopped first, so that it cannot start a server again.
+            os.kill(self._process.pid, signal.SIGSTOP)
             end_descendants(self._process.pid)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
@@ -88,3 +91,19 @@ class Worker:
             )
         names = {-each.value: f"was killed by {each.name}" for each in signal.Signals}
         return f"The worker {names.get(code, f'exited with code {code}')}. Its last output is in {self._log}."
+
+
+class InlineWorker:
+    """The same, in this process."""
+
+    is_fit = True
+
+    def __init__(self, shard: Shard, workspace: Workspace) -> None:
+        self._session = Session(shard, workspace)
+        self.close = self.kill = self._session.close
+
+    def wait_until_ready(self) -> Outcome:
+        return self._session.open().outcome
+
+    def run(self, case: Case) -> Outcome:
+        return self._session.run(case).outcome

@@ -11,7 +11,9 @@ _SHOWN_REASONS = 8
 _SHOWN_CASES = 3
 
 
-def summarise(results: Mapping[str, Sequence[Result]], warnings: Sequence[str], output_dir: Path) -> str:
+def summarise(
+    results: Mapping[str, Sequence[Result]], warnings: Sequence[str], output_dir: Path, with_plots: bool
+) -> str:
     lines: list[str] = []
     for study, own in results.items():
         counts = Counter(result.record.kind or result.record.status for result in own)
@@ -32,7 +34,7 @@ def summarise(results: Mapping[str, Sequence[Result]], warnings: Sequence[str], 
     lines += ["", "Open:", f"  {output_dir / 'results.csv'}"]
     for study, own in results.items():
         lines.append(f"  {output_dir / 'tables' / study}.csv")
-        if any(result.record.status == "ok" for result in own):
+        if with_plots and any(result.record.status == "ok" for result in own):
             lines.append(f"  {output_dir / 'plots' / study}/")
     return "\n".join(lines) + "\n"
 

@@ -1,12 +1,13 @@
 """Estimates from NVIDIA's aiconfigurator, which interpolates kernel times measured on real GPUs."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from aiconfigurator.sdk import common, config, inference_session, models, perf_database
 from aiconfigurator.sdk.backends import factory
 
-from infersweep.core.errors import CaseFailed, CaseSkipped
+from infersweep.core.errors import CaseFailed, CaseSkipped, InputError
 from infersweep.core.hub import local_folder, model_file
 from infersweep.core.records import Metric, Outcome
 from infersweep.core.schema import not_one_of
@@ -92,7 +93,8 @@ def _model_path(model: str) -> str:
     """It ships some models' configs. Its own download of the others bypasses Hugging Face's cache and settings."""
     if not local_folder(model) and model in common.DefaultHFModels:
         return model
-    model_file(model, "hf_quant_config.json")
+    with suppress(InputError):
+        model_file(model, "hf_quant_config.json")
     path = model_file(model, "config.json")
     return str(path.parent) if path else model
 

@@ -14,6 +14,7 @@ from infersweep.studies.serving.config import Entry
 
 # Raise it when a change to the measuring code makes stored results incomparable with new ones.
 METHOD = 1
+_INPUT_SUFFIXES = (".gguf", ".safetensors", ".py", ".sh", ".yaml", ".yml", ".toml", ".jinja")
 
 
 def expand(entries: Sequence[Entry], machine: str) -> Expansion:
@@ -63,8 +64,9 @@ def grids(entry: Entry, context_limit: int | None) -> tuple[list[int], list[int]
     prefill = entry.isl or grid.lengths_up_to(limit, entry.interpolation_granularity)
     if not entry.decode:
         return prefill, []
+    inherited = [isl for isl in entry.isl or [] if not limit or isl + entry.decode.osl <= limit]
     margin = max(grid.MARGIN, entry.decode.osl)
-    return prefill, entry.decode.isl or entry.isl or grid.lengths_up_to(limit, grid.DECODE_STEPS, margin)
+    return prefill, entry.decode.isl or inherited or grid.lengths_up_to(limit, grid.DECODE_STEPS, margin)
 
 
 def _has_grid(entry: Entry) -> bool:
@@ -124,8 +126,13 @@ def _source(entry: Entry) -> dict[str, Any]:
         # Nothing else tells two deployments behind one URL apart.
         return source | {"name": entry.name}
     arguments = [word.rpartition("=")[2] for word in (entry.launch.command or [])[1:]] if entry.launch else []
-    files = {word: fingerprint(Path(word).expanduser()) for word in (entry.model, *arguments) if word.strip("./~")}
+    files = {word: fingerprint(Path(word).expanduser()) for word in (entry.model, *filter(_is_input, arguments))}
     return source | {"files": {word: found for word, found in files.items() if found}}
+
+
+def _is_input(argument: str) -> bool:
+    """A model, a script or a settings file, and not something that the server writes, such as its log."""
+    return argument.endswith(_INPUT_SUFFIXES) or bool(fingerprint(Path(argument, "config.json")))
 
 
 def _tags(entry: Entry) -> dict[str, Any]:

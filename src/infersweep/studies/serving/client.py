@@ -26,12 +26,21 @@ _FIRST_BACKOFF_S = 0.25
 _MAX_BACKOFF_S = 30.0
 _MAX_REPLY_BYTES = 64 * 2**20
 _TOO_LONG = re.compile(
-    r"context|too (long|large|many tokens)|max\w*[-_ ](model[-_ ])?len|exceed|must have less", re.IGNORECASE
+    r"context.(length|size|window)|too (long|large|many tokens)|max\w*[-_ ](model[-_ ])?len"
+    r"|must have less|tokens.* must be <",
+    re.IGNORECASE,
+)
+_WRONG_MODEL = re.compile(
+    r"model.*(not found|not exist|not served)|(unknown|invalid|no such) model|pinned", re.IGNORECASE
 )
 
 
 class Unreachable(CaseFailed):
     """Nothing answers at the URL."""
+
+
+class Unavailable(CaseFailed):
+    """The server answers, and keeps failing requests."""
 
 
 @dataclass
@@ -124,8 +133,8 @@ class Client:
             return completion
         words = f"(HTTP {status}: {self.quote(servers_words(exchange.body))})"
         if status in (429, 503):
-            raise CaseFailed(
-                f"The server was still busy after {_MAX_RETRIES} retries {words}. Run again when it is idle."
+            raise Unavailable(
+                f"The server was still busy or down after {_MAX_RETRIES} retries {words}. Run again when it is free."
             )
         if status >= 500 or status == 408:
             raise BadSample(f"The server failed {words}")
@@ -143,15 +152,16 @@ class Client:
             return f"The server refused the credentials {words}. {cure}."
         if status < 400:
             return f"The server redirects {words}. Set url to the final address."
-        if status == 413 or _TOO_LONG.search(words):
+        if status == 413 or (status in (400, 422) and _TOO_LONG.search(words)):
             return f"The prompt is too long for the server {words}. Lower isl or max_context_length."
-        if entry.model in words or re.search(r"\bmodel\b", words, re.IGNORECASE):
+        if _WRONG_MODEL.search(words):
             return (
                 f"The server does not accept the model name {entry.model!r} {words}. Set model to one that it serves."
             )
         if status in (404, 405):
             return f"{self._endpoint} does not exist {words}. Check url and api."
-        return f"The server refused the request {words}. Check extra_body, where a null removes a default field."
+        cure = " Check extra_body, where a null removes a default field." if status in (400, 422) else ""
+        return f"The server refused the request {words}.{cure}"
 
     @property
     def _endpoint(self) -> str:

@@ -13,7 +13,11 @@ from infersweep.studies.serving.grid import MIN_POINTS, lengths_up_to
 
 # `${NAME}` in a header stands for that environment variable.
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
-_SECRET_NAME = re.compile(r"authorization|cookie|secret|password|(^|[-_])(api)?key$|(^|[-_])token$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"authorization|cookie|secret|password|(^|[-_])(auth|(api[-_]?|access[-_])key|(hf|hub|auth|access|api)[-_]token)$"
+    r"|^(x-.*)?(key|token)$",
+    re.IGNORECASE,
+)
 _OWN_FIELDS = ("model", "messages", "prompt", "stream", "n")
 
 _Length = Annotated[Count, Field(le=2**24)]
@@ -29,7 +33,16 @@ _Concurrencies = Annotated[
     BeforeValidator(as_list),
     AfterValidator(lambda values: sorted(set(values))),
 ]
-_Words = Annotated[list[str], BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)]
+
+
+def _as_words(value: object) -> object:
+    """YAML reads an unquoted {port} as a mapping."""
+    if isinstance(value, list):
+        return [f"{{{next(iter(word))}}}" if isinstance(word, dict) and len(word) == 1 else word for word in value]
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+_Words = Annotated[list[str], BeforeValidator(_as_words)]
 
 
 class Launch(Section):
@@ -57,8 +70,8 @@ class Launch(Section):
             raise ValueError("device and dtype are for the built-in engine. Put them in the command")
         if self.command and not any("{port}" in word for word in (*words, *self.env.values())):
             raise ValueError('the command must say where the free port goes, as in --port "{port}"')
-        for name in (*(word.partition("=")[0] for word in words if word.startswith("--")), *self.env):
-            if re.search(r"api[-_]key$|hf[-_]token$", name, re.IGNORECASE):
+        for name in (*re.findall(r"--([\w-]+)", " ".join(words)), *re.findall(r"(\w+)=", " ".join(words)), *self.env):
+            if _SECRET_NAME.search(name):
                 raise ValueError(
                     f"{name} would put a secret in the results. Export it; the server inherits the variable"
                 )
@@ -165,6 +178,10 @@ class Entry(Section):
     def _leaves_the_sweep_alone(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
         if taken := [name for name in _OWN_FIELDS if name in body]:
             raise ValueError(f"the sweep sets {taken[0]!r} itself. Remove it")
+        if secrets := [name for name in body if _SECRET_NAME.search(name)]:
+            raise ValueError(f"{secrets[0]} would be stored with the results. Use api_key_env or headers")
+        if body.get("max_tokens") is not None:
+            raise ValueError("the sweep sets max_tokens itself. Use decode.osl")
         return body
 
     @model_validator(mode="after")
@@ -175,6 +192,8 @@ class Entry(Section):
             raise ValueError(
                 f"num_gpus is {self.num_gpus}, but the estimate is for tp {self.estimate.tp}. Remove num_gpus"
             )
+        if self.max_context_length and self.isl and self.isl[-1] >= self.max_context_length:
+            raise ValueError(f"isl {self.isl[-1]} leaves no room in max_context_length {self.max_context_length}")
         if self.max_context_length and not self.isl:
             lengths_up_to(self.max_context_length, self.interpolation_granularity)
         return self

@@ -2,7 +2,7 @@
 
 import asyncio
 import bisect
-import itertools
+import math
 import statistics
 import time
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from infersweep.core.stats import median_metric
 from infersweep.studies.serving.endpoint import Endpoint, replaced_note
 from infersweep.studies.serving.stream import BadSample, Completion
 
-# The stretch in which all the streams decode must hold this share of their tokens to stand for the round.
+# The stretch in which all the streams decode must hold this share of the last one's tokens.
 _STEADY_SHARE = 0.25
 _BUSY_CLIENT_PERCENT = 70
 
@@ -27,6 +27,7 @@ class Round:
     generated_tokens: float
     """How far a stream had come, on average, at the tokens that were timed."""
     output_tokens: float
+    tokens_per_event: float
     is_steady: bool
     prompt_tokens: int | None = None
     client_busy_percent: float = 0.0
@@ -34,46 +35,38 @@ class Round:
 
 
 def summarise_round(streams: Sequence[Completion]) -> Round:
-    """Times only the stretch in which every stream decodes, so that nobody's prefill is in it.
+    """Times only what follows the last stream's first token, so that nobody's prefill is in it.
 
-    A server that queues some of the streams has no such stretch. Then the whole round counts.
+    That stretch ends when the first stream does. If the server kept the streams so far apart that this leaves too
+    little, it runs on for part of the last stream, with whichever others are still decoding.
     """
     if any(len(stream.output_times) < 2 for stream in streams):
         raise BadSample(
             "A stream had fewer than two tokens. Set extra_body: {ignore_eos: true}, if the server takes it"
         )
-    start, end = max(each.output_times[0] for each in streams), min(each.output_times[-1] for each in streams)
-    spans = [
-        (bisect.bisect_left(each.output_times, start), bisect.bisect_right(each.output_times, end) - 1)
-        for each in streams
-    ]
-    gaps = sum(len(stream.output_times) - 1 for stream in streams)
-    is_steady = (
-        all(last > first for first, last in spans)
-        and sum(last - first for first, last in spans) >= _STEADY_SHARE * gaps
-    )
-    if not is_steady:
-        spans = [(0, len(stream.output_times) - 1) for stream in streams]
-
-    tokens = [(last - first) * each.tokens_per_event for each, (first, last) in zip(streams, spans, strict=True)]
-    periods = [
-        (each.output_times[first], each.output_times[last]) for each, (first, last) in zip(streams, spans, strict=True)
-    ]
-    decoding_s = sum(stop - begin for begin, stop in periods)
+    latest = max((stream.output_times for stream in streams), key=lambda times: times[0])
+    first_finish = min(stream.output_times[-1] for stream in streams)
+    start, end = latest[0], max(first_finish, latest[math.ceil(_STEADY_SHARE * (len(latest) - 1))])
+    tokens, middles, decoding_s, running_s = [], [], 0.0, 0.0
+    for stream in streams:
+        times = stream.output_times
+        first, last = bisect.bisect_left(times, start), bisect.bisect_right(times, end) - 1
+        running_s += max(0, min(times[-1], end) - start)
+        if last > first:
+            tokens.append((last - first) * stream.tokens_per_event)
+            middles.append((first + last + 1) / 2 * stream.tokens_per_event + stream.hidden_tokens)
+            decoding_s += times[last] - times[first]
     if decoding_s < 1e-5 * sum(tokens):
         raise BadSample("All the tokens arrived at once. Something on the way, such as a proxy, buffers the stream")
-    concurrency = len(streams) if is_steady else decoding_s / _covered_s(periods)
-    itl_s = decoding_s / sum(tokens)
-    middles = [
-        (first + last + 1) / 2 * each.tokens_per_event for each, (first, last) in zip(streams, spans, strict=True)
-    ]
+    itl_s, concurrency = decoding_s / sum(tokens), running_s / (end - start)
     return Round(
         itl_ms=itl_s * 1e3,
         tokens_per_s=concurrency / itl_s,
         concurrency=concurrency,
         generated_tokens=statistics.fmean(middles, tokens),
         output_tokens=statistics.fmean(each.completion_tokens or len(each.output_times) for each in streams),
-        is_steady=is_steady,
+        tokens_per_event=statistics.fmean(each.tokens_per_event for each in streams),
+        is_steady=end == first_finish,
         prompt_tokens=streams[0].prompt_tokens,
     )
 
@@ -83,7 +76,11 @@ async def measure_decode(endpoint: Endpoint, isl: int, osl: int, concurrency: in
         wall_s, cpu_s = time.perf_counter(), time.thread_time()
         exchanges = await asyncio.gather(*(endpoint.client.send(prompt.__str__, osl) for prompt in prompts))
         busy_percent = 100 * (time.thread_time() - cpu_s) / (time.perf_counter() - wall_s)
-        result = summarise_round([endpoint.check(exchange, isl) for exchange in exchanges])
+        streams = [endpoint.check(exchange, isl) for exchange in exchanges]
+        for stream in streams:
+            if stream.completion_tokens is None and stream.finish_reason == "length":
+                stream.completion_tokens = osl
+        result = summarise_round(streams)
         return replace(result, client_busy_percent=busy_percent, retries=sum(each.retries for each in exchanges))
 
     repeating_helps = True
@@ -109,6 +106,13 @@ async def measure_decode(endpoint: Endpoint, isl: int, osl: int, concurrency: in
         )
     if output_tokens < 0.9 * osl:
         notes.append(f"Replies ended after {output_tokens:.0f} of {osl} tokens. extra_body can set ignore_eos.")
+    if output_tokens > 1.1 * osl:
+        notes.append(f"The server ignored max_tokens, and sent {output_tokens:.0f} tokens.")
+    if (per_event := max(each.tokens_per_event for each in rounds)) > 1.1:
+        notes.append(
+            f"There were {per_event:.1f} tokens for each event, taken to be spread evenly. "
+            "If the server withheld some, the true latency is higher."
+        )
     if busy_percent > _BUSY_CLIENT_PERCENT:
         notes.append(f"The client was {busy_percent:.0f}% busy and may be the bottleneck. The server may be faster.")
     series = {name: [getattr(each, name) for each in rounds] for name in ("itl_ms", "tokens_per_s")}
@@ -131,10 +135,3 @@ async def measure_decode(endpoint: Endpoint, isl: int, osl: int, concurrency: in
         },
         samples=series,
     )
-
-
-def _covered_s(periods: list[tuple[float, float]]) -> float:
-    """The time in which at least one period runs."""
-    ordered = sorted(periods)
-    reached = itertools.accumulate((stop for _, stop in ordered), max, initial=ordered[0][0])
-    return sum(max(0.0, stop - max(begin, before)) for (begin, stop), before in zip(ordered, reached, strict=False))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from infersweep.core.errors import CaseFailed
 from infersweep.studies.serving.access import Access
-from infersweep.studies.serving.client import Client, Exchange, Unreachable
+from infersweep.studies.serving.client import Client, Exchange, Unavailable, Unreachable
 from infersweep.studies.serving.config import Entry
 from infersweep.studies.serving.launch import Server
 from infersweep.studies.serving.prompts import Prompts
@@ -23,6 +23,7 @@ PREFILL_OSL = 5
 _GREETING_TOKENS = 24
 _LIMIT_FIELDS = ("max_model_len", "n_ctx", "context_length", "max_context_length", "context_window", "max_total_tokens")
 _MAX_STARTS = 3
+_SHORT_REQUEST_S = 120
 
 
 class Endpoint:
@@ -71,7 +72,11 @@ class Endpoint:
 
     async def context_limit(self) -> int:
         named = [model for model in self._models if model.get("id") == self._entry.model]
-        facts = [fact for model in named or self._models[:1] for fact in (model, model.get("meta"))]
+        facts = [
+            fact
+            for model in named or (self._models if len(self._models) == 1 else [])
+            for fact in (model, model.get("meta"))
+        ]
         if not (limit := _find_limit(facts)):
             limit = _find_limit([(await self.client.get(self.client.url.removesuffix("/v1") + "/info"))[1]])  # TGI
         if limit := limit or (self._server.context_limit() if self._server else None):
@@ -102,8 +107,19 @@ class Endpoint:
                 await self._require_alive()
                 if len(problems) > max(2, count // 2):
                     tries = len(samples) + len(problems)
-                    raise CaseFailed(f"{len(problems)} of {tries} requests failed. {problem}.") from None
+                    raise Unavailable(f"{len(problems)} of {tries} requests failed. {problem}.") from None
         return samples, problems
+
+    async def give_up_unless_short_requests_work(self, failure: Unavailable) -> None:
+        """After a failed point. A hung engine still lists its models, and would fail every point as slowly."""
+        try:
+            async with asyncio.timeout(_SHORT_REQUEST_S):
+                await self._short_request()
+        except (BadSample, CaseFailed, TimeoutError):
+            self._loss = CaseFailed(f"Not tried, since the server stopped completing even short requests. {failure}")
+
+    async def _short_request(self) -> Completion:
+        return self.client.read(await self.client.send(lambda: self.prompts.text(_GREETING_TOKENS), PREFILL_OSL))
 
     async def _require_alive(self) -> None:
         try:
@@ -139,11 +155,8 @@ class Endpoint:
         names = [str(model.get("id")) for model in self._models]
         others = "" if self._entry.model in names or not names else f"The server lists {', '.join(names[:5])}"
 
-        async def greet() -> Completion:
-            return self.client.read(await self.client.send(lambda: self.prompts.text(_GREETING_TOKENS), PREFILL_OSL))
-
         try:
-            (completion,), _ = await self.collect(greet, 1)
+            (completion,), _ = await self.collect(self._short_request, 1)
         except CaseFailed as error:
             raise CaseFailed(f"{error} {others}." if others else str(error)) from None
         self.notes = [f"{others}, and not {self._entry.model}."] if others else []

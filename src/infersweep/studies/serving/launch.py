@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
+import threading
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -38,12 +40,14 @@ class Server:
         environment = {**os.environ, **threads, **{name: fill(value) for name, value in launch.env.items()}}
         log.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with log.open("ab") as output:
-                self._process = subprocess.Popen(
-                    command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
-                )
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment
+            )
         except OSError as error:
             raise CaseFailed(f"Cannot start {command[0]!r}: {error.strerror}. Check launch.command and PATH.") from None
+        self._first_error = self._last_line = ""
+        self._logger = threading.Thread(target=self._keep_log, daemon=True)
+        self._logger.start()
 
     @property
     def dtype(self) -> str | None:
@@ -68,16 +72,25 @@ class Server:
 
     def require_running(self) -> None:
         if (code := self._process.poll()) is not None:
-            lines = self._access.redact(self.log.read_text(errors="replace")).strip().splitlines()
-            last = f' Its last words: "{lines[-1].strip()[:300]}".' if lines else ""
-            raise CaseFailed(f"The server exited with code {code}.{last} See {self.log}.")
+            self._logger.join(1)
+            words = " ... ".join(dict.fromkeys(filter(None, [self._first_error, self._last_line])))
+            raise CaseFailed(f'The server exited with code {code}. Its last words: "{words}". See {self.log}.')
 
     def stop(self) -> None:
         end_descendants(os.getpid(), _STOP_GRACE_S)
         self._process.wait()
-        text = self.log.read_text(errors="replace")
-        if (redacted := self._access.redact(text)) != text:
-            self.log.write_text(redacted)
+        self._logger.join(1)
+
+    def _keep_log(self) -> None:
+        """Line by line, so that no secret is ever on disk."""
+        assert self._process.stdout
+        with self.log.open("a", buffering=1, encoding="utf-8") as log, self._process.stdout as output:
+            for raw in output:
+                line = self._access.redact(raw.decode(errors="replace"))
+                log.write(line)
+                self._last_line = line.strip()[:300] or self._last_line
+                if not self._first_error and re.search(r"\w(Error|Exception): ", line):
+                    self._first_error = self._last_line
 
     def _transformers_command(self) -> list[str]:
         if missing := [name for name in ("torch", "transformers", "fastapi", "uvicorn") if not find_spec(name)]:

@@ -79,7 +79,9 @@ def _decode(sweep: Sweep) -> Figure:
                 count, place, (-4, 4), textcoords="offset points", ha="right", fontsize=7, color=style["color"]
             )
     palette.add_legend(figure, [(label, kind) for label in lengths])
-    _from_zero(axes, "Generated tokens/s per GPU", "Inter-token latency (ms)")
+    axes.set(xlabel="Generated tokens/s per GPU", ylabel="Inter-token latency (ms)", ylim=(0, axes.dataLim.y1 * 1.12))
+    axes.set(xscale="log", xlim=(min(row["thpt_per_gpu"] for row in sweep.decode) / 1.5, axes.dataLim.x1 * 1.3))
+    plotting.log_axis(axes, "x")
     return figure
 
 

@@ -42,6 +42,18 @@ async def measure_prefill(endpoint: Endpoint, isl: int, samples: int, warmup: in
     notes = replaced_note(problems)
     if textless:
         notes.append(f"{textless} replies had no text, so their finishing event was timed.")
+    replies = [sample.completion for sample in taken if sample.completion.output_times]
+    if replies and all((each.completion_tokens or 0) - len(each.output_times) > 1 for each in replies):
+        notes.append("The server withheld or bunched tokens, so the time may include a few decode steps.")
+    elif replies and all(len(each.output_times) > 1 and each.output_times[0] == each.finish_time for each in replies):
+        notes.append("Each reply arrived in one piece, so the time includes all its tokens. A proxy may be buffering.")
+    spread = {
+        "mean": statistics.fmean(times_ms),
+        **{f"p{rank}": np.percentile(times_ms, rank) for rank in (90, 95, 99)},
+    }
+    if any("timed out" in problem for problem in problems):
+        spread = {}
+        notes.append("With the slowest requests timed out, the mean and the tail are unknown, and the median is low.")
     if cached and max(cached) > isl / 10:
         notes.append(f"The server had the chat template's first {max(cached)} tokens in its cache.")
     if any(count != isl for count in counted):
@@ -51,11 +63,7 @@ async def measure_prefill(endpoint: Endpoint, isl: int, samples: int, warmup: in
         notes=notes,
         metrics={
             "ttft_ms": median_metric(times_ms, "ms"),
-            "ttft_mean_ms": Metric(value=statistics.fmean(times_ms), unit="ms"),
-            **{
-                f"ttft_p{rank}_ms": Metric(value=float(np.percentile(times_ms, rank)), unit="ms")
-                for rank in (90, 95, 99)
-            },
+            **{f"ttft_{name}_ms": Metric(value=float(value), unit="ms") for name, value in spread.items()},
         },
         details={
             "prompt_tokens": statistics.median_low(counted) if counted else None,

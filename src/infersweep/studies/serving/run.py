@@ -14,6 +14,7 @@ from infersweep.core.host import OtherLoad
 from infersweep.core.records import Outcome
 from infersweep.core.session import RunCase, Workspace
 from infersweep.studies.serving.cases import grids
+from infersweep.studies.serving.client import Unavailable
 from infersweep.studies.serving.config import Entry, Estimate
 from infersweep.studies.serving.decode import measure_decode
 from infersweep.studies.serving.endpoint import Endpoint
@@ -59,10 +60,14 @@ def _measuring(entry: Entry, workspace: Workspace) -> Iterator[RunCase]:
         if spec["phase"] == "context":
             return _context(entry, await endpoint.context_limit())
         load = OtherLoad()
-        if spec["phase"] == "prefill":
-            outcome = await measure_prefill(endpoint, spec["isl"], spec["samples"], spec["warmup"])
-        else:
-            outcome = await measure_decode(endpoint, spec["isl"], spec["osl"], spec["concurrency"], spec["samples"])
+        try:
+            if spec["phase"] == "prefill":
+                outcome = await measure_prefill(endpoint, spec["isl"], spec["samples"], spec["warmup"])
+            else:
+                outcome = await measure_decode(endpoint, spec["isl"], spec["osl"], spec["concurrency"], spec["samples"])
+        except Unavailable as failure:
+            await endpoint.give_up_unless_short_requests_work(failure)
+            raise
         notes = outcome.notes + endpoint.notes + (["One sample has no interval."] if spec["samples"] == 1 else [])
         details = outcome.details | endpoint.details | {"host_busy_percent": round(load.percent(), 1)}
         return outcome.model_copy(update={"notes": notes, "details": details})

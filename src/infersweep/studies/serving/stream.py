@@ -26,7 +26,14 @@ class Completion:
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cached_tokens: int | None = None
+    reasoning_tokens: int = 0
+    streamed_reasoning: bool = False
     model: str | None = None
+
+    @property
+    def hidden_tokens(self) -> int:
+        """Reasoning that the server counted and did not send."""
+        return 0 if self.streamed_reasoning else self.reasoning_tokens
 
     @property
     def first_token_time(self) -> float:
@@ -38,7 +45,7 @@ class Completion:
     def tokens_per_event(self) -> float:
         """Servers under load, and speculative decoding, put several tokens in one event."""
         unseen_end = 1 if self.finish_reason == "stop" else 0
-        return max(1.0, ((self.completion_tokens or 0) - unseen_end) / len(self.output_times))
+        return max(1.0, ((self.completion_tokens or 0) - unseen_end - self.hidden_tokens) / len(self.output_times))
 
 
 def read_stream(arrivals: Iterable[Arrival]) -> Completion:
@@ -85,11 +92,13 @@ def _absorb(completion: Completion, time: float, event: Any) -> None:
         delta = choice.get("delta") or {}
         if choice.get("text") or any(delta.get(name) for name in _OUTPUT_FIELDS):
             completion.output_times.append(time)
+        completion.streamed_reasoning |= bool(delta.get("reasoning") or delta.get("reasoning_content"))
         if choice.get("finish_reason") and completion.finish_time is None:
             completion.finish_time, completion.finish_reason = time, choice["finish_reason"]
     usage = event.get("usage") or {}
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
     counts = {
+        "reasoning_tokens": (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
         "prompt_tokens": usage.get("prompt_tokens") or None,  # Some gateways fill in zeros for what they do not count.
         "completion_tokens": usage.get("completion_tokens") if usage.get("prompt_tokens") else None,
         "cached_tokens": (event.get("timings") or {}).get("cache_n") if cached is None else cached,

@@ -1,0 +1,250 @@
+"""The reader of users' CSV files: chosen columns by name, however the file was saved.
+
+It avoids pandas, whose import alone takes as long as reading 200 MB.
+"""
+
+import csv
+import gzip
+import io
+import itertools
+import re
+import zlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from infersweep.core.errors import InputError
+from infersweep.core.text import encoding_of, read_text
+
+MAX_BYTES = 4 * 2**30
+MAX_IRREGULAR_BYTES = 2**29
+_HEAD_BYTES = 2**18
+_HEADER_SEARCH_LINES = 50
+_BLANKS = ["", "-", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "None", "null", "NULL"]
+_FOREIGN = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"PAR1": "a Parquet file",
+}
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A text column, as positions in a list of its distinct values."""
+
+    codes: NDArray[np.int64]
+    values: list[str]
+
+    @classmethod
+    def join(cls, parts: Sequence["Labels"]) -> "Labels":
+        """It also merges values that have become equal."""
+        values = {value: code for code, value in enumerate(dict.fromkeys(v for part in parts for v in part.values))}
+        return cls(np.concatenate([part.map(values.__getitem__) for part in parts]), list(values))
+
+    def map(self, function: Any) -> NDArray[Any]:
+        """Calls the function once for each distinct value."""
+        return np.array([function(value) for value in self.values])[self.codes]
+
+    def take(self, rows: NDArray[Any]) -> "Labels":
+        return Labels(self.codes[rows], self.values)
+
+    def tolist(self) -> list[str]:
+        return list(np.array(self.values, dtype=object)[self.codes])
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """An absent column reads as blank, and a blank number as NaN."""
+
+    rows: int
+    present: frozenset[str]
+    text: dict[str, Labels]
+    numbers: dict[str, NDArray[np.float64]]
+    unreadable: dict[str, NDArray[np.bool_]]
+    """Cells that hold something other than a number. They are NaN too."""
+
+
+@dataclass(frozen=True)
+class _Header:
+    encoding: str
+    delimiter: str
+    line: int
+    width: int
+    places: dict[str, int]
+
+
+def read_csv(
+    path: Path,
+    what: str,
+    *,
+    text: Collection[str],
+    numbers: Collection[str],
+    required: Collection[str],
+    ignored_suffix: str = "",
+) -> Sheet:
+    """Names match whatever their case, spaces and punctuation. `what` says what the file should be, for errors."""
+    try:
+        header = _find_header(path, what, [*text, *numbers], required, _simplified(ignored_suffix))
+        table = _read_regular(path, header, text) or _read_irregular(path, header, text)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: the gzip data is damaged or cut short ({error}). Copy the file again.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from None
+    rows = table.num_rows
+    columns = {name: table[str(place)].combine_chunks() for name, place in header.places.items()}
+    parsed = {name: _numbers(columns[name], header.delimiter) for name in numbers if name in columns}
+    return Sheet(
+        rows,
+        frozenset(columns),
+        {name: _labels(columns[name]) if name in columns else Labels(np.zeros(rows, np.int64), [""]) for name in text},
+        {name: parsed[name][0] if name in parsed else np.full(rows, np.nan) for name in numbers},
+        {name: parsed[name][1] if name in parsed else np.zeros(rows, bool) for name in numbers},
+    )
+
+
+def parse_number(cell: str, decimal_comma: bool = False) -> float:
+    """Raises ValueError. Groups of three digits may be set apart by spaces, apostrophes or the other mark."""
+    cell = re.sub(r"[\s'\u2019]", "", cell).replace("\u2212", "-")
+    group, point = (".", ",") if decimal_comma else (",", ".")
+    if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{group}\d{{3}})+(\{point}\d*)?", cell):
+        cell = cell.replace(group, "")
+    if cell.startswith("(") and cell.endswith(")"):
+        return -parse_number(cell[1:-1], decimal_comma)
+    return float("nan") if cell in _BLANKS else float(cell.replace(",", "."))
+
+
+def _open(path: Path) -> IO[bytes]:
+    with path.open("rb") as stream:
+        is_packed = stream.read(2) == b"\x1f\x8b"
+    return gzip.open(path) if is_packed else path.open("rb")  # type: ignore[return-value]
+
+
+def _simplified(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _find_header(path: Path, what: str, wanted: Sequence[str], required: Collection[str], suffix: str) -> _Header:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES / 2**30:g} GiB. Split it.")
+    with _open(path) as stream:
+        head = stream.read(_HEAD_BYTES)
+    encoding = encoding_of(head)
+    lines = re.split(r"\r\n|\r|\n", head.decode(encoding, "replace"))[:_HEADER_SEARCH_LINES]
+    if not any(line.strip() for line in lines):
+        raise InputError(f"{path} is empty. It should be {what}.")
+    if foreign := _FOREIGN.get(head[:4]):
+        raise InputError(f"{path} is {foreign}, and not {what}. Save it as CSV.")
+    fewest_missing = list(required)
+    for (number, line), delimiter in itertools.product(enumerate(lines), ",;\t|"):
+        try:
+            cells = [
+                _simplified(cell).removesuffix(suffix) for cell in next(csv.reader([line], delimiter=delimiter), [])
+            ]
+        except csv.Error:
+            continue
+        places = {name: cells.index(_simplified(name)) for name in wanted if _simplified(name) in cells}
+        missing = [name for name in required if name not in places]
+        if not missing:
+            return _Header(encoding, delimiter, number, len(cells), places)
+        fewest_missing = min(fewest_missing, missing, key=len)
+    raise InputError(f"{path} is not {what}: it has no column {' or '.join(map(repr, fewest_missing))}.")
+
+
+def _types(header: _Header, text: Collection[str]) -> dict[str, Any]:
+    coded = pa.dictionary(pa.int32(), pa.string())
+    return {str(place): coded if name in text else pa.string() for name, place in header.places.items()}
+
+
+def _read_regular(path: Path, header: _Header, text: Collection[str]) -> Any:
+    """None unless every row is one line with the header's number of cells."""
+    encoding = "utf8" if header.encoding.startswith("utf-8") else header.encoding
+    with _open(path) as stream:
+        try:
+            return _parse(stream, header, text, header.line + 1, encoding)
+        except (pa.ArrowInvalid, UnicodeError):
+            return None
+
+
+def _read_irregular(path: Path, header: _Header, text: Collection[str]) -> Any:
+    """Rewrites the rows as regular ones, or names the one that cannot be."""
+    regular = io.StringIO()
+    csv.writer(regular, delimiter=header.delimiter).writerows(_padded_rows(path, header))
+    return _parse(io.BytesIO(regular.getvalue().encode() or b"\n"), header, text, 0, "utf8")
+
+
+def _padded_rows(path: Path, header: _Header) -> Iterator[list[str]]:
+    content = read_text(path, MAX_IRREGULAR_BYTES)
+    lines = io.StringIO(content, newline="").readlines()[header.line + 1 :]
+    csv.field_size_limit(2**24)
+    reader = csv.reader(lines, delimiter=header.delimiter)
+    try:
+        for cells in reader:
+            line = header.line + 1 + reader.line_num
+            where = f"{path}, line {line}: {len(cells)} cells where the header has {header.width}."
+            if any(cell.strip() for cell in cells[header.width :]):
+                raise InputError(f"{where} A cell may hold an unquoted {header.delimiter!r}, or two rows ran together.")
+            if len(cells) < header.width and reader.line_num == len(lines) and not content.endswith(("\n", "\r")):
+                raise InputError(f"{where} The file is truncated. Copy it again, or delete that line.")
+            yield [" ".join(cell.splitlines()) for cell in (cells + [""] * header.width)[: header.width]]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {header.line + 1 + reader.line_num}: {error}.") from None
+
+
+def _parse(stream: IO[bytes], header: _Header, text: Collection[str], skip: int, encoding: str) -> Any:
+    types: Mapping[str, Any] = _types(header, text)
+    names = [str(place) for place in range(header.width)]
+    return pyarrow.csv.read_csv(
+        stream,
+        pyarrow.csv.ReadOptions(skip_rows=skip, column_names=names, encoding=encoding, block_size=2**22),
+        pyarrow.csv.ParseOptions(delimiter=header.delimiter),
+        pyarrow.csv.ConvertOptions(
+            column_types=types, include_columns=list(types), null_values=_BLANKS, strings_can_be_null=True
+        ),
+    )
+
+
+def _values(array: Any, dtype: Any, blank: float) -> NDArray[Any]:
+    """`to_numpy` would import pandas."""
+    if not len(array):
+        return np.empty(0, dtype)
+    validity, data = array.buffers()
+    rows = slice(array.offset, array.offset + len(array))
+    values = np.frombuffer(data, dtype, rows.stop)[rows]
+    if not array.null_count:
+        return values
+    return np.where(np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[rows], values, blank)
+
+
+def _labels(column: Any) -> Labels:
+    values = [value.strip() for value in column.dictionary.to_pylist()]
+    return Labels.join([Labels(_values(column.indices, np.int32, len(values)).astype(np.int64), [*values, ""])])
+
+
+def _numbers(column: Any, delimiter: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    try:
+        return _values(column.cast(pa.float64()), np.float64, np.nan), np.zeros(len(column), bool)
+    except pa.ArrowInvalid:
+        cells = _labels(column.dictionary_encode())
+    # One cell that can only be read with a decimal comma settles it for the column.
+    european = re.compile(
+        r"-?[\d.]*,(\d{1,2}|\d{4,}|\d+[eE][-+]?\d+)|-?0,\d+|-?\d+(\.\d{3}){2,}(,\d+)?|-?\d+\.\d{3},\d+"
+    )
+    grouped = re.compile(r"-?\d+(,\d{3}){2,}(\.\d+)?|-?\d+,\d{3}\.\d+")
+    decimal_comma = any(map(european.fullmatch, cells.values)) or (
+        delimiter == ";" and not any(map(grouped.fullmatch, cells.values))
+    )
+
+    def read(cell: str) -> tuple[float, bool]:
+        try:
+            return parse_number(cell, decimal_comma), False
+        except ValueError:
+            return np.nan, True
+
+    both = cells.map(read)
+    return both[:, 0], both[:, 1].astype(bool)

@@ -1,0 +1,150 @@
+"""One dump, from its rows to every figure."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infersweep.core.tables import Row
+from infersweep.studies.opdumps import gate
+from infersweep.studies.opdumps.architectures import identify
+from infersweep.studies.opdumps.config import Entry
+from infersweep.studies.opdumps.dump import KERNEL, Dump
+from infersweep.studies.opdumps.efficiency import assess
+from infersweep.studies.opdumps.layers import find_layers, layer_of_size
+from infersweep.studies.opdumps.merge import merge
+from infersweep.studies.opdumps.op_kinds import category
+from infersweep.studies.opdumps.repeats import Sequence
+from infersweep.studies.opdumps.runs import find_runs
+from infersweep.studies.opdumps.sections import Structure, gated_figures, project_ns, total
+
+# With a trace, the gap between two ops is below this.
+_TRACED_GAP_NS = 6000
+
+
+@dataclass(frozen=True)
+class Projection:
+    latency_ms: float
+    tokens_per_s: float
+
+
+class Analysis:
+    def __init__(self, dump: Dump, entry: Entry) -> None:
+        self.dump, self.entry = dump, entry
+        self.ops = ops = merge(dump)
+        lines = np.sort(ops.line)
+        signposts = [(name, int(np.searchsorted(lines, line))) for name, line in dump.signposts]
+        runs = find_runs(Sequence(ops.name.codes), ops.trace, ops.replay, signposts, entry.num_runs, entry.num_layers)
+        one_run = Sequence(ops.name.codes[runs.starts[0] : runs.starts[0] + runs.length])
+        targets = gate.read_targets(entry.targets) if entry.targets else {}
+        layers = find_layers(one_run, entry.num_layers, entry.head_ops, entry.tail_ops)
+        if (
+            (size := gate.flat_size(targets))
+            and not entry.num_layers
+            and (layers.count == 1 or layers.ops_per_layer < size)
+        ):
+            layers = layer_of_size(one_run, entry.head_ops or 0, size)
+        self.structure = Structure(ops, runs, layers)
+        self.arch, self.arch_source = identify(dump, entry.arch)
+        self.efficiency = assess(dump, ops, self.arch, entry.active_experts)
+        self.instances = self.structure.instances()
+        self.figures = gated_figures(self.instances)
+        self.checks = gate.check(self.figures, targets, entry.tolerance_ns)
+
+    @property
+    def misses(self) -> list[Row]:
+        return [row for row in self.checks if row["verdict"] in gate.FAILURES]
+
+    @property
+    def invalid_ops(self) -> int:
+        return int(np.isnan(self.ops.kernel_ns).sum())
+
+    @property
+    def corrupt_rows(self) -> int:
+        return int(self.dump.is_corrupt.sum())
+
+    @property
+    def blank_rows(self) -> int:
+        return int(np.isnan(self.dump.numbers[KERNEL]).sum()) - self.corrupt_rows
+
+    @property
+    def gap_ns(self) -> float | None:
+        """Without overlaps, and without the wait before the first op."""
+        return total(np.maximum(self.ops.gap_ns[1:], 0))
+
+    @cached_property
+    def projection(self) -> Projection | None:
+        if not self.entry.full_layers:
+            return None
+        latency_ms = project_ns(self.figures, self.entry.full_layers, self.structure.gaps_are_the_devices) / 1e6
+        latency_ms += self.entry.overhead_us / 1e3
+        return Projection(latency_ms, self.entry.batch_size * 1e3 / latency_ms) if latency_ms > 0 else None
+
+    def totals(self, key: str) -> list[Row]:
+        """By `op`, `category` or `input_memory`, largest first."""
+        labels: NDArray[Any] = (
+            self.efficiency[key]
+            if key in self.efficiency
+            else self.ops.name.map(category if key == "category" else str)
+        )
+        values, groups = np.unique(labels.astype(str), return_inverse=True)
+        kernel, whole = self.ops.kernel_ns, np.nansum(self.ops.kernel_ns)
+        sums, counts, invalid = (np.bincount(groups, each) for each in (np.nan_to_num(kernel), None, np.isnan(kernel)))
+        waits = np.bincount(groups, np.nan_to_num(self.ops.slowest_ns - self.ops.fastest_ns))
+        rows = [
+            {
+                key: str(values[at]),
+                "category": category(str(values[at])) if key == "op" else str(values[at]),
+                "count": int(counts[at]),
+                "invalid_ops": int(invalid[at]),
+                "kernel_ns": float(sums[at]) if invalid[at] < counts[at] else None,
+                "share": float(sums[at] / whole) if whole and invalid[at] < counts[at] else None,
+                "imbalance_ns": float(waits[at]),
+            }
+            for at in np.argsort(-sums, kind="stable")
+        ]
+        hosts = Counter(
+            self.dump.host_ops.tolist()
+            if key == "op"
+            else ["Host"] * len(self.dump.host_ops.codes) * (key == "category")
+        )
+        return rows + [{key: name, "category": "Host", "count": count} for name, count in hosts.most_common()]
+
+    def chips(self) -> list[Row]:
+        kernel, codes = self.dump.numbers[KERNEL], self.dump.device.codes
+        return [
+            {"device": name, "rows": int((codes == code).sum()), "kernel_ns": total(kernel[codes == code])}
+            for code, name in enumerate(self.dump.device.values)
+        ]
+
+    def notes(self) -> Iterator[str]:
+        dump, ops, structure = self.dump, self.ops, self.structure
+        if dump.is_synthetic:
+            yield "Synthetic: these timings are made up, and no chip ran."
+        if self.blank_rows or self.corrupt_rows:
+            yield (
+                f"Timings left out: {self.blank_rows:,} blank and {self.corrupt_rows:,} corrupt. "
+                f"Ops with none, which are missing from every sum: {self.invalid_ops:,}."
+            )
+        if partial := int((ops.chips < len(dump.device.values)).sum()):
+            yield f"{partial:,} ops have no row on some of the chips."
+        if ops.matched_by == "op names":
+            yield "The call counts do not match rows across chips, so their order and names were used."
+        if not self.arch:
+            yield "The architecture is unknown, so there are no peaks or bounds. Set arch."
+        yield from structure.runs.notes
+        yield from structure.layers.notes
+        if not structure.gaps_are_the_devices:
+            saved_ms = np.nansum(np.maximum(ops.gap_ns[structure.runs.starts[-1] + 1 :] - _TRACED_GAP_NS, 0)) / 1e6
+            yield (
+                f"The last run is not traced, so its gaps are host time: a trace would save up to {saved_ms:,.0f} ms. "
+                "They stay out of the projection and the written targets."
+            )
+        if self.entry.full_layers and not self.projection:
+            yield "There is no projection, because an op has no valid timing."
+        elif self.projection and structure.layers.count == 1 and self.entry.tail_ops is None:
+            yield "The projection repeats the whole run, with any head and tail that it has."

@@ -1,0 +1,140 @@
+"""Up to four plots for each dump."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.container import BarContainer
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from infersweep.core import plotting
+from infersweep.core.files import slug
+from infersweep.core.plotting import GREY, Palette
+from infersweep.core.records import Result
+from infersweep.studies.opdumps.architectures import FIDELITIES
+from infersweep.studies.opdumps.op_kinds import stem
+
+_SHOWN_OPS = 15
+_CATEGORIES = Palette(["Compute", "CCL", "TM", "DM"])
+_MEANINGS = {"CCL": "CCL (between chips)", "TM": "TM (tensor layout)", "DM": "DM (data movement)"}
+_BLUE = _CATEGORIES.style("Compute")["color"]
+
+
+def draw(results: Sequence[Result], folder: Path) -> None:
+    for result in results:
+        if "kernel_ns" not in result.record.metrics:
+            continue
+        invalid = result.record.metrics["invalid_ops"].value
+        caption = f"{plotting.shorten(result.case.name)}: " + (
+            "SYNTHETIC timings."
+            if result.record.details["synthetic"]
+            else f"{plotting.shorten(result.case.label, 80)}."
+        )
+        caption += f" {invalid:,} ops without a valid timing are left out." if invalid else ""
+        for title, plot in {
+            "time_by_op": _by_op,
+            "time_per_layer": _per_layer,
+            "imbalance": _imbalance,
+            "roofline": _roofline,
+        }.items():
+            if figure := plot(result, caption):
+                plotting.save(figure, folder / f"{slug(result.case.name)}_{title}.png")
+
+
+def _read(result: Result, name: str) -> pd.DataFrame:
+    text = dict.fromkeys(("op", "layer", "device", "fidelity", "bound"), str)
+    return pd.read_csv(result.attachments / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""])
+
+
+def _by_op(result: Result, caption: str) -> Figure:
+    rows = _read(result, "by_op").dropna(subset="kernel_ns")
+    if rest := len(rows[_SHOWN_OPS:]):
+        caption += f" The {rest} other ops take {rows['share'][_SHOWN_OPS:].sum():.1%}."
+    rows = rows[:_SHOWN_OPS]
+    figure, (axes,) = plotting.panels(1, "Which ops take the time?", caption)
+    bars = _op_bars(axes, rows, "kernel_ns", "Kernel time over the whole window (ms)")
+    axes.bar_label(bars, [f"{row.share:.0%}, {row.count:,} calls" for row in rows.itertuples()], padding=3, fontsize=7)
+    axes.margins(x=0.25)
+    handles = [
+        Patch(color=_CATEGORIES.style(name)["color"], label=_MEANINGS.get(name, name))
+        for name in rows["category"].unique()
+    ]
+    axes.legend(handles=handles, loc="lower right")
+    return figure
+
+
+def _per_layer(result: Result, caption: str) -> Figure:
+    rows, with_gaps = _read(result, "layers").fillna(0), result.record.details["gaps_are_the_devices"]
+    caption += " The last run." + ("" if with_gaps else " It is not traced, so the gaps between ops are left out.")
+    figure, (axes,) = plotting.panels(1, "How long does each layer take?", caption)
+    places = np.arange(len(rows))
+    axes.bar(places, rows["kernel_ns"] / 1e3, color=_BLUE, label="kernels")
+    if with_gaps:
+        axes.bar(
+            places, rows["op_to_op_ns"] / 1e3, bottom=rows["kernel_ns"] / 1e3, color="#bbbbbb", label="gaps between ops"
+        )
+    step = len(rows) // 16 + 1
+    shown = sorted({0, len(rows) - 1, *range(step, len(rows) - step, step)})
+    axes.set_xticks(shown, rows["layer"].iloc[shown])
+    axes.set(xlabel="Layer", ylabel="Time (µs)", xlim=(min(-1, len(rows) / 2 - 3), max(len(rows), len(rows) / 2 + 2)))
+    figure.legend(loc="outside right center")
+    return figure
+
+
+def _imbalance(result: Result, caption: str) -> Figure | None:
+    chips = _read(result, "chips")
+    if len(chips) < 2:
+        return None
+    figure, (by_chip, by_op) = plotting.panels(2, "Which chips, and which ops, are out of balance?", caption)
+    by_chip.bar(chips["device"], chips["kernel_ns"] / 1e6, color=GREY)
+    by_chip.set(xlabel="Chip", ylabel="Kernel time (ms)")
+    by_chip.tick_params("x", labelrotation=90 if len(chips) > 12 else 0, labelsize=6 if len(chips) > 24 else 9)
+    _op_bars(
+        by_op,
+        _read(result, "by_op").nlargest(8, "imbalance_ns"),
+        "imbalance_ns",
+        "Slowest chip less fastest, summed (ms)",
+    )
+    return figure
+
+
+def _roofline(result: Result, caption: str) -> Figure | None:
+    """Each op has its own ceilings, set by its cores and fidelity. As shares of them, all fit under one roof."""
+    ops = _read(result, "ops").dropna(subset=["flops_percent", "dram_percent"])
+    ops = ops[ops["flops_percent"] > 0]
+    if ops.empty:
+        return None
+    intensity = ops["flops_percent"] / ops["dram_percent"].where(ops["dram_percent"] > 0)
+    edge = max(10, np.nan_to_num(intensity.max()) * 3)
+    caption += f" Each matmul against the {result.record.details['arch']} peaks for its own cores and fidelity."
+    caption += " Those that use no DRAM are at the right edge." if intensity.isna().any() else ""
+    figure, (axes,) = plotting.panels(1, "How close are the matmuls to the chip's limits?", caption)
+    roof = np.array([min(0.1, np.nan_to_num(intensity.min(), nan=1) / 3), 1, edge])
+    axes.plot(roof, 100 * np.minimum(roof, 1), color="black", linewidth=1, label="peak")
+    axes.plot(roof, 65 * np.minimum(roof, 1), color=GREY, linewidth=1, linestyle=":", label="65%: counts as bound")
+    palette = Palette(FIDELITIES)
+    for fidelity, rows in ops.assign(x=intensity.fillna(edge)).groupby("fidelity"):
+        style = palette.style(fidelity)
+        style.update(linestyle="none", alpha=0.6, label=fidelity)
+        axes.plot(
+            rows["x"],
+            rows["flops_percent"],
+            **style,
+        )
+    axes.set(xlabel="FLOP per DRAM byte, relative to the ridge point", ylabel="FLOP/s, as a share of the peak")
+    plotting.log_axis(axes, "x")
+    plotting.log_axis(axes, "y", "%")
+    figure.legend(loc="outside right center")
+    return figure
+
+
+def _op_bars(axes: Axes, rows: pd.DataFrame, column: str, label: str) -> BarContainer:
+    colours = [_CATEGORIES.style(name)["color"] for name in rows["category"]]
+    bars = axes.barh(range(len(rows)), rows[column] / 1e6, color=colours)
+    axes.set_yticks(range(len(rows)), [plotting.shorten(stem(name), 32) for name in rows["op"]])
+    axes.invert_yaxis()
+    axes.set_xlabel(label)
+    return bars

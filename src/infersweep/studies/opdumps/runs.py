@@ -1,0 +1,165 @@
+"""Finds the runs of the model: by trace and replay ids, else by signposts, else by repetition."""
+
+import itertools
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from infersweep.core.errors import InputError
+from infersweep.studies.opdumps.dump import Ints
+from infersweep.studies.opdumps.layers import best_stack
+from infersweep.studies.opdumps.repeats import Repeat, Sequence
+
+_PART_OF_A_MODEL = re.compile(r"layer|block|decoder|encoder", re.IGNORECASE)
+_MOST_PATTERNS = 20
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Stretches with the same sequence of ops."""
+
+    starts: list[int]
+    length: int
+    found_by: str
+    notes: tuple[str, ...] = ()
+
+    @property
+    def covered(self) -> int:
+        return len(self.starts) * self.length
+
+
+def find_runs(
+    ops: Sequence,
+    trace: Ints,
+    replay: Ints,
+    signposts: list[tuple[str, int]],
+    count: int | None = None,
+    layers: int | None = None,
+) -> Runs:
+    """`signposts` gives, for each, the number of ops before it."""
+    if count == 1:
+        return Runs([0], len(ops), "num_runs")
+    runs = _by_trace(ops, trace, replay) or _by_signposts(ops, signposts)
+    runs = (
+        runs
+        or (_as_told(ops, count) if count else _by_repetition(ops, layers))
+        or Runs([0], len(ops), "default, as no whole run repeats")
+    )
+    found = len(runs.starts)
+    if count and found < count:
+        raise InputError(
+            f"num_runs is {count}, but the {len(ops):,} ops hold {found} run{'s' * (found > 1)}. "
+            "Correct it, or leave it out."
+        )
+    notes = list(runs.notes)
+    if count and found > count:
+        notes.append(f"num_runs is {count}, but there are {found} runs. The first and the last are used.")
+    if outside := len(ops) - runs.covered:
+        notes.append(f"{outside:,} ops lie outside the runs. They count in the totals only.")
+    return replace(runs, notes=tuple(notes))
+
+
+def _by_trace(ops: Sequence, trace: Ints, replay: Ints) -> Runs | None:
+    edges = [0, *(np.flatnonzero((np.diff(trace) != 0) | (np.diff(replay) != 0)) + 1).tolist(), len(ops)]
+    pieces = [(start, end) for start, end in itertools.pairwise(edges) if trace[start] >= 0]
+    if not pieces:
+        return None
+    patterns = [ops.codes[start:end].tobytes() for start, end in pieces]
+    main = max(Counter(patterns).items(), key=lambda item: item[1] * len(item[0]))[0]
+    replays = [piece for piece, pattern in zip(pieces, patterns, strict=True) if pattern == main]
+    first, length = replays[0][0], replays[0][1] - replays[0][0]
+    # The compile run is not traced, and has the same ops.
+    masked = np.where(trace[:first] < 0, ops.codes[:first], -1)
+    search = Sequence(np.concatenate([masked, [-2], ops.codes[first : first + length]]))
+    plain = search.occurrences(first + 1, length)[:-1]
+    notes = [] if plain else ["No untraced run precedes the replays, so the first replay stands for the compile run."]
+    if others := len(pieces) - len(replays):
+        notes.append(f"{others} replays belong to another trace, or are incomplete. Signposts can select them.")
+    return Runs([*plain, *(start for start, _ in replays)], length, "trace ids", tuple(notes))
+
+
+def _by_signposts(ops: Sequence, signposts: list[tuple[str, int]]) -> Runs | None:
+    """A piece between two signposts is a run if it recurs, and its copies are most of the dump."""
+    marks = [(name, place) for name, place in signposts if not _PART_OF_A_MODEL.search(name)]
+    spans = set(itertools.pairwise([place for _, place in marks] + [len(ops)]))
+    latest: dict[str, int] = {}
+    for name, place in marks:
+        if name in latest:
+            spans.add((latest[name], place))
+        latest[name] = place
+    patterns = {ops.codes[start:end].tobytes(): (start, end - start) for start, end in sorted(spans) if end - start > 1}
+    candidates = [
+        Runs(ops.occurrences(start, length), length, "signposts")
+        for start, length in sorted(patterns.values(), key=lambda span: -span[1])[:_MOST_PATTERNS]
+    ]
+    fitting = [runs for runs in candidates if len(runs.starts) > 1 and _fills(runs, len(ops))]
+    return max(fitting, key=lambda runs: runs.covered, default=None)
+
+
+def _by_repetition(ops: Sequence, layers: int | None) -> Runs | None:
+    repeat = ops.repeats[0] if ops.repeats and ops.repeats[0].covered >= len(ops) / 2 else None
+    candidates = [_back_to_back(ops, repeat, layers)] if repeat and repeat.period > 1 else []
+    # Inside a larger repeat, a mere pair of equal blocks is more likely part of a layer than a stack of them.
+    stacks = [each for each in ops.repeats[:_MOST_PATTERNS] if each.period > 2 and (each.count > 2 or not repeat)]
+    candidates += [_around_twins(ops, stack) for stack in stacks]
+    return max(filter(None, candidates), key=lambda runs: (len(runs.starts), runs.covered), default=None)
+
+
+def _around_twins(ops: Sequence, stack: Repeat) -> Runs | None:
+    """Runs with other ops between them show as equal stacks of layers, each with the same head and tail."""
+    size = stack.end - stack.start
+    twins = ops.occurrences(stack.start, size)
+    if len(twins) < 2:
+        return None
+    runs = Runs(*ops.grow(np.array(twins)), "repetition")
+    has_own_ends = runs.starts[0] < twins[0] and runs.starts[0] + runs.length > twins[0] + size
+    return runs if has_own_ends and _fills(runs, len(ops)) and stack.covered >= runs.length / 2 else None
+
+
+def _back_to_back(ops: Sequence, repeat: Repeat, layers: int | None) -> Runs | None:
+    """Decides whether a repeated block is a run or a layer."""
+    runs = _pieces(repeat, len(ops))
+    start, end = runs.starts[0], runs.starts[-1] + runs.length
+    inner = best_stack(Sequence(ops.codes[start : start + runs.length]))
+    reaches_an_end = start == 0 or end == len(ops)
+    if layers:
+        is_inner = inner and (layers in (inner.count, inner.count + 1) or layers != repeat.count)
+        return runs if is_inner or (layers == 1 and reaches_an_end) else None
+    if inner and reaches_an_end:
+        return runs
+    if (inner and inner.count > 2) or (start == 0 and end == len(ops)):
+        note = f"{repeat.count} equal blocks count as runs. They could be layers: num_runs: 1 makes them so."
+        return replace(runs, notes=(note,))
+    return None
+
+
+def _as_told(ops: Sequence, count: int) -> Runs | None:
+    if ops.repeats and (repeat := ops.repeats[0]).covered >= len(ops) / 2 and repeat.period > 1:
+        runs = _pieces(repeat, len(ops))
+        start, end = runs.starts[0], runs.starts[-1] + runs.length
+        has_layers = best_stack(Sequence(ops.codes[start : start + runs.length]))
+        if has_layers or start == 0 or end == len(ops):
+            if has_layers or repeat.count == count or repeat.count % count:
+                return runs
+            blocks = repeat.count // count
+            note = f"The boundary is ambiguous: each run could be {blocks} runs. Trace ids or signposts would tell."
+            return Runs(runs.starts[::blocks], runs.length * blocks, "repetition", (note,))
+    grown = [Runs(*ops.grow(anchors), "repetition") for anchors in ops.places_of_pieces(count)]
+    best = max(grown, key=lambda runs: runs.covered, default=None)
+    if not best or best.covered < len(ops) / 2:
+        return None
+    # Equal blocks that touch, between a head and a tail, are layers.
+    touch = best.starts[-1] - best.starts[0] == best.length * (count - 1)
+    return None if touch and best.starts[0] > 0 and best.starts[-1] + best.length < len(ops) else best
+
+
+def _pieces(repeat: Repeat, size: int) -> Runs:
+    # A dump ends where a run ends, unless it starts with one and was cut short.
+    start = repeat.start + (repeat.slack if repeat.end == size and repeat.start > 0 else 0)
+    return Runs([start + index * repeat.period for index in range(repeat.count)], repeat.period, "repetition")
+
+
+def _fills(runs: Runs, size: int) -> bool:
+    return runs.covered >= max(size / 2, 0.8 * (runs.starts[-1] + runs.length - runs.starts[0]))
