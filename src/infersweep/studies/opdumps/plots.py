@@ -56,7 +56,7 @@ def _by_op(result: Result, caption: str) -> Figure:
     rows = rows[:_SHOWN_OPS]
     figure, (axes,) = plotting.panels(1, "Which ops take the time?", caption)
     bars = _op_bars(axes, rows, "kernel_ns", "Kernel time over the whole window (ms)")
-    axes.bar_label(bars, [f"{row.share:.0%}, {row.count:,} calls" for row in rows.itertuples()], padding=3, fontsize=7)
+    axes.bar_label(bars, [f"{row.share:.0%}, {row.count:,}x" for row in rows.itertuples()], padding=3, fontsize=7)
     axes.margins(x=0.25)
     handles = [
         Patch(color=_CATEGORIES.style(name)["color"], label=_MEANINGS.get(name, name))
