@@ -13,6 +13,7 @@ include: "workflow/rules/study.smk"
 include: "workflow/rules/matmul.smk"
 include: "workflow/rules/serving.smk"
 include: "workflow/rules/opdumps.smk"
+include: "workflow/rules/memory.smk"
 include: "workflow/rules/report.smk"
 
 

@@ -42,3 +42,16 @@ opdumps:
     synthetic: {layers: 4, devices: 4}
     full_layers: 32 # Projects a full model from the four layers.
     batch_size: 32
+
+memory:
+  # Does a 30B model fit, and at what batch size? Only its config.json is read.
+  - name: h100
+    model: config/demo/dense-30b.json
+    device: H100-SXM
+    tp: [1, 2]
+    kv_dtype: [auto, fp8]
+  - name: ascend
+    mindie_config: config/demo/mindie.json
+    model: config/demo/dense-30b.json # Replaces the file's modelWeightPath.
+    device: Ascend-910B-64GB
+    tp: [1, 2] # Replaces its worldSize.

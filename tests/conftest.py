@@ -7,10 +7,11 @@ SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _private_leases(tmp_path_factory):
-    """Keeps the tests from queueing behind a real run on this host."""
+def _private_folders(tmp_path_factory):
+    """Keeps the tests from queueing behind a real run on this host, and out of the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("INFERSWEEP_LOCK_DIR", str(tmp_path_factory.mktemp("leases")))
+        patch.setenv("INFERSWEEP_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

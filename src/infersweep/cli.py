@@ -16,6 +16,8 @@ from infersweep.core.records import Result
 from infersweep.core.schema import Section
 from infersweep.plan import make_plan
 from infersweep.report.results import load_results
+from infersweep.studies.memory.config import Entry as MemoryEntry
+from infersweep.studies.memory.table import describe as describe_memory
 from infersweep.studies.opdumps.config import Entry as OpdumpsEntry
 
 
@@ -56,6 +58,11 @@ def _parser() -> argparse.ArgumentParser:
     opdump.add_argument("path", type=Path, nargs="+", metavar="FILE", help="the dump, or one for each host")
     _add_entry_options(opdump, OpdumpsEntry, leave_out=("path", "synthetic"))
     opdump.set_defaults(action=_opdump)
+
+    memory = commands.add_parser("memory", help="say whether a model fits a card, and at what batch size")
+    memory.add_argument("model", nargs="?", metavar="MODEL", help="a Hugging Face id, a folder or a config.json")
+    _add_entry_options(memory, MemoryEntry, leave_out=("model",))
+    memory.set_defaults(action=_memory)
     return parser
 
 
@@ -89,6 +96,14 @@ def _opdump(arguments: argparse.Namespace) -> int:
         return int(failed)
 
 
+def _memory(arguments: argparse.Namespace) -> int:
+    with _answer("memory", {"name": "memory"} | _given(arguments, MemoryEntry), arguments) as (results, failed):
+        if all(result.record.status != "ok" for result in results):
+            raise InputError(results[0].record.reason)
+        print(describe_memory(results))
+        return int(failed)
+
+
 @contextmanager
 def _answer(study: str, entry: dict[str, Any], arguments: argparse.Namespace) -> Iterator[tuple[list[Result], bool]]:
     """Runs one entry through the pipeline's own jobs, and gives its results and whether anything failed."""
@@ -110,7 +125,8 @@ def _add_entry_options(parser: argparse.ArgumentParser, model: type[Section], le
     for key, field in model.model_fields.items():
         if key not in leave_out:
             meaning = " ".join((field.description or "").replace("`", "").replace("%", "%%").split())
-            parser.add_argument(f"--{key.replace('_', '-')}", metavar="VALUE", help=meaning)
+            form: dict[str, Any] = {"action": "store_true"} if field.annotation is bool else {"metavar": "VALUE"}
+            parser.add_argument(f"--{key.replace('_', '-')}", help=meaning, **form)
 
 
 def _given(arguments: argparse.Namespace, model: type[Section]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from infersweep.core.errors import InputError
 from infersweep.core.schema import Name, Section, as_list, require_unique_names, validate
 from infersweep.core.yamlfile import read_yaml
 from infersweep.studies.matmul.config import Matmul
+from infersweep.studies.memory.config import Entry as MemoryEntry
 from infersweep.studies.opdumps.config import Entry as OpdumpsEntry
 from infersweep.studies.serving.config import Entry as ServingEntry
 
@@ -33,6 +34,9 @@ class Config(Section):
 
     opdumps: Annotated[list[OpdumpsEntry], BeforeValidator(as_list), AfterValidator(_uniquely_named)] | None = None
     """Tenstorrent profiler dumps."""
+
+    memory: Annotated[list[MemoryEntry], BeforeValidator(as_list), AfterValidator(_uniquely_named)] | None = None
+    """Memory bounds of models on cards."""
 
     @field_validator("output_dir")
     @classmethod

@@ -95,7 +95,13 @@ class Pipeline:
             read_yaml(path, check_only=True)  # Snakemake's own reader lets a repeated key pass.
         if files or names_a_study(given):
             return parse_config(given, " with ".join(map(str, files)) or "The config")
-        return parse_config({**read_yaml(self._root / "config" / "config.yaml"), **given})
+        demo = read_yaml(self._root / "config" / "config.yaml")
+        for entry in demo.get("memory", []):  # The demo's own files are found from any working directory.
+            paths = {
+                key: self._root / entry[key] for key in ("model", "mindie_config") if isinstance(entry.get(key), str)
+            }
+            entry |= {key: str(path) for key, path in paths.items() if not Path(entry[key]).exists() and path.exists()}
+        return parse_config({**demo, **given})
 
     def _is_forced(self, job: ShardJob) -> bool:
         """By the user. Snakemake also calls a job forced when it merely resumes it after a kill."""

@@ -116,6 +116,8 @@ def parse_number(cell: str, decimal_comma: bool = False) -> float:
         cell = cell.replace(group, "")
     if cell.startswith("(") and cell.endswith(")"):
         return -parse_number(cell[1:-1], decimal_comma)
+    if len(cell) > 1 and cell.endswith("-"):
+        return -parse_number(cell[:-1], decimal_comma)
     return float("nan") if cell in _BLANKS else float(cell.replace(",", "."))
 
 

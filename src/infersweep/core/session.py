@@ -25,7 +25,7 @@ from infersweep.core.store import Store
 
 RunCase = Callable[[Case], Outcome]
 
-_EXTRA_OF_MODULE = {"torch": "torch", "torchao": "torch", "aiconfigurator": "aiconfigurator"}
+_EXTRA_OF_MODULE = {"torch": "torch", "torchao": "torch", "transformers": "torch", "aiconfigurator": "aiconfigurator"}
 
 
 @dataclass(frozen=True)

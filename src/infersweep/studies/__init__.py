@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Literal
 
-NAMES = ("matmul", "serving", "opdumps")
+NAMES = ("matmul", "serving", "opdumps", "memory")
 
 
 def part(study: str, name: Literal["cases", "table", "plots"]) -> ModuleType:

@@ -10,11 +10,14 @@ from pathlib import Path
 
 from infersweep.core.cases import MAX_CASES, Case, Expansion, Keyer, Shard
 from infersweep.core.errors import InputError
+from infersweep.core.files import digest
 from infersweep.core.host import versions_of
+from infersweep.core.records import Record
+from infersweep.models.loading import config_fingerprint, short_name
 from infersweep.recipes.kernels import OPTIONAL_PACKAGES
 from infersweep.recipes.names import parse_recipe, parse_sparsity
 from infersweep.studies.matmul.config import Entry, Matmul
-from infersweep.studies.matmul.shapes import Shape
+from infersweep.studies.matmul.shapes import Shape, ShapeSource
 from infersweep.studies.matmul.spec import METHOD, Spec
 
 Pair = tuple[str, str | None]
@@ -48,19 +51,12 @@ def expand(section: Matmul, machine: str) -> Expansion:
             raise InputError(
                 f"matmul.model_params[{index}] takes the run past the limit of {MAX_CASES:,} cases. Split it."
             )
-        for shape, spec in _specs(section, entry, shapes, pairs):
-            measured = vars(spec) | {"n": None} if spec.is_block else vars(spec)  # A block does not use N.
-            case = Case(
-                key=_keyer(machine, spec.quantization, bool(spec.compile_mode))(measured),
-                spec=vars(spec),
-                name=str(entry.name),
-                label=f"{shape.name} {spec.m}x{spec.k}x{spec.n} {recipe_label(spec.quantization, spec.sparsity)} "
-                + ("compiled" if spec.compile_mode else "eager"),
-                tags={"shape_name": shape.name},
-                timeout_s=section.timing.timeout_s,
-            )
+        for case, spec in _cases(section, entry, shapes, machine):
             cases.append(case)
             groups[spec.device, _size_class(spec)].append(case)
+        for source in (each for each in entry.matrix_shapes if each.model):
+            cases.append(_question(section, entry, source, machine))
+            groups[entry.device, f"model-{digest([source.model, source.tp])[:8]}"].append(cases[-1])
     shards = [
         Shard(
             name=f"{device.replace(':', '')}-{size}",
@@ -73,6 +69,58 @@ def expand(section: Matmul, machine: str) -> Expansion:
         for (device, size), members in groups.items()
     ]
     return Expansion(cases, shards, tuple(warnings))
+
+
+def follow_up(question: Case, answer: Record) -> list[Case]:
+    """The cases of a `model` generator, once the worker has listed the model's projections."""
+    section = Matmul.model_validate(question.spec["section"])
+    entry = section.model_params[0]
+    tokens = dict.fromkeys(entry.matrix_shapes[0].tokens or [1])
+    shapes = [
+        Shape(f"{question.tags['shape_name']}_{name}", m, k, n)
+        for name, k, n in answer.details["projections"]
+        for m in tokens
+    ]
+    return [case for case, _ in _cases(section, entry, shapes, answer.machine)]
+
+
+def _question(section: Matmul, entry: Entry, source: ShapeSource, machine: str) -> Case:
+    """Listing a model's projections takes transformers, which planning does not import."""
+    alone = section.model_copy(update={"model_params": [entry.model_copy(update={"matrix_shapes": [source]})]})
+    model, tp = str(source.model), source.tp or 1
+    spec = {
+        "model": model,
+        "tp": tp,
+        "content": config_fingerprint(model),
+        "section": alone.model_dump(mode="json", exclude_none=True),
+    }
+    # The follow-ups' keys cover the libraries. This one must too, or an upgrade would leave its shard finished.
+    probes = [case.key for case, _ in _cases(section, entry, [Shape("", 1, 1, 1)], machine)]
+    name = short_name(model) + (f"_tp{tp}" if tp > 1 else "")
+    return Case(
+        digest([spec, probes]),
+        spec,
+        str(entry.name),
+        f"shapes of {name}",
+        {"shape_name": name},
+        section.timing.timeout_s,
+        __name__,
+    )
+
+
+def _cases(section: Matmul, entry: Entry, shapes: list[Shape], machine: str) -> Iterator[tuple[Case, Spec]]:
+    for shape, spec in _specs(section, entry, shapes, pair_recipes(*_recipe_lists(section, entry))):
+        measured = vars(spec) | {"n": None} if spec.is_block else vars(spec)  # A block does not use N.
+        label = f"{shape.name} {spec.m}x{spec.k}x{spec.n} {recipe_label(spec.quantization, spec.sparsity)}"
+        case = Case(
+            key=_keyer(machine, spec.quantization, bool(spec.compile_mode))(measured),
+            spec=vars(spec),
+            name=str(entry.name),
+            label=f"{label} {'compiled' if spec.compile_mode else 'eager'}",
+            tags={"shape_name": shape.name},
+            timeout_s=section.timing.timeout_s,
+        )
+        yield case, spec
 
 
 def pair_recipes(recipes: Sequence[str], sparsities: Sequence[str]) -> list[Pair]:

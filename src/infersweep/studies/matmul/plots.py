@@ -27,7 +27,9 @@ _HEAT = LogNorm(1 / 4, 4, clip=True)
 
 
 def draw(results: Sequence[Result], folder: Path) -> None:
-    frame = pd.DataFrame(table.rows(results))
+    frame = pd.DataFrame(table.rows([result for result in results if not result.case.expander]))
+    if frame.empty:
+        return
     frame["execution"] = np.where(frame["compiled"], "compiled", "eager")
     palette = Palette(frame["recipe"], neutral="baseline")
     for name, entry in frame.groupby("name", sort=False):

@@ -23,6 +23,8 @@ from infersweep.core.stats import Estimate, median_of_series
 from infersweep.core.timers import Call, Timer, timer_for
 from infersweep.core.timing import Timing, time_pair
 from infersweep.core.torch_devices import free_memory_bytes, leased_device
+from infersweep.models.loading import load_inventory
+from infersweep.models.sharding import projections
 from infersweep.recipes.convert import convert_, linears
 from infersweep.recipes.kernels import Kernel, choose_kernel, require_fit, require_rows_fit
 from infersweep.recipes.names import parse_recipe, parse_sparsity
@@ -65,6 +67,9 @@ class _Session:
         self._timers: dict[str, Timer] = {}
 
     def run(self, case: Case) -> Outcome:
+        if case.expander:
+            found = projections(load_inventory(case.spec["model"]), case.spec["tp"])
+            return Outcome(kind="computed", details={"projections": [list(each) for each in found]})
         spec, device = Spec(**case.spec), self._device
         kernel = _choose(spec, device)
         gc.collect()

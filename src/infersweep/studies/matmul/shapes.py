@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from infersweep.core.schema import Count, Index, Section
+from infersweep.core.schema import Count, Index, Section, as_list
 
 
 class Shape(NamedTuple):
@@ -54,6 +54,7 @@ _Power = Annotated[Index, Field(le=24)]
 class ShapeSource(Section):
     name: Literal[
         "custom",
+        "model",
         "llama",
         "pow2",
         "pow2_extended",
@@ -72,11 +73,21 @@ class ShapeSource(Section):
     """For the `pow2` and `sweep` families: the smallest size is 2 to this power. Default 10, or 8 for `sweep`."""
     max_power: _Power | None = None
     """The largest such power, included. Default 14, or 15 for `sweep`."""
+    model: str | None = None
+    """For `model`: the Hugging Face id, folder or config.json whose projections give K and N."""
+    tokens: Annotated[list[_Size], Field(min_length=1), BeforeValidator(as_list)] | None = None
+    """For `model`: the values of M. Default: 1."""
+    tp: Count | None = None
+    """For `model`: the tensor parallelism that cuts the projections. Default: 1."""
 
     @model_validator(mode="after")
     def _keys_suit_the_generator(self) -> Self:
         if self.name == "custom" and not self.shapes:
             raise ValueError("custom needs shapes, such as shapes: [[1, 4096, 4096]]")
+        if self.name == "model" and not self.model:
+            raise ValueError("the model generator needs a model, such as model: Qwen/Qwen3-8B")
+        if self.name != "model" and (self.model or self.tokens or self.tp):
+            raise ValueError(f"{self.name} takes no model, tokens or tp. Those are for name: model")
         if self.name != "custom" and self.shapes is not None:
             raise ValueError(f"{self.name} makes its own shapes. Remove shapes, or use name: custom")
         if self.name not in _GRIDS and (self.min_power, self.max_power) != (None, None):

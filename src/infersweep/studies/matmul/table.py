@@ -38,8 +38,8 @@ def rows(results: Sequence[Result]) -> list[Row]:
     return [
         {
             **result.case.spec,
-            "compiled": bool(result.case.spec["compile_mode"]),
-            "recipe": recipe_label(result.case.spec["quantization"], result.case.spec["sparsity"]),
+            "compiled": bool(result.case.spec.get("compile_mode")),
+            "recipe": recipe_label(result.case.spec.get("quantization", ""), result.case.spec.get("sparsity")),
             **common_cells(result),
             **interval_cells(result, "time_ms", "time_low_ms", "time_high_ms"),
             **interval_cells(result, "speedup", "speedup_low", "speedup_high"),

@@ -1,0 +1,1 @@
+"""Model structure from a config.json, and the catalogue of devices."""

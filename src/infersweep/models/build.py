@@ -1,0 +1,110 @@
+"""Builds a model on the meta device, where weights have shapes and no data, and takes its inventory."""
+
+import copy
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
+
+from infersweep.core.errors import InputError
+from infersweep.models import anatomy
+from infersweep.models.inventory import Inventory
+from infersweep.models.legacy import NATIVE_FORM, as_llama
+
+MAX_LAYERS = 1000
+_SIZES = (
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "vocab_size",
+    "intermediate_size",
+    "num_key_value_heads",
+)
+
+
+def build_inventory(raw: dict[str, Any], source: str, assume_llama: bool) -> Inventory:
+    native, is_guess = _native_form(raw, source, assume_llama)
+    try:
+        config = transformers.AutoConfig.for_model(**native)
+        text = config.get_text_config()
+        _require_sizes(native, config, source)
+        is_multimodal = config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+        auto = transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
+        if config.is_encoder_decoder:
+            raise InputError(
+                f"{source}: {config.model_type} is an encoder-decoder. Only decoder-only models are covered."
+            )
+        with torch.device("meta"):
+            model = auto.from_config(config, trust_remote_code=False, attn_implementation="eager")
+    except InputError:
+        raise
+    except Exception as error:  # Each architecture checks its config in its own way.
+        words = " ".join(str(error).split())[:300]
+        raise InputError(f"{source}: transformers cannot build a {native['model_type']} from it: {words}") from None
+    weights = anatomy.list_weights(model, text.hidden_size)
+    heads = getattr(text, "num_attention_heads", 1)
+    settings = raw.get("text_config") or {}
+    settings = settings | {key: value for key, value in raw.items() if value is not None}
+    dtype = str(settings.get("torch_dtype") or settings.get("dtype")).rpartition(".")[2]
+    return Inventory(
+        source=source,
+        model_type=raw["model_type"],
+        dtype=dtype if dtype in ("float32", "float16") else "bfloat16",
+        hidden_size=text.hidden_size,
+        heads=heads,
+        vocab_size=text.vocab_size,
+        context_length=getattr(text, "max_position_embeddings", None),
+        weights=weights,
+        caches=anatomy.list_caches(model, text, weights, source),
+        quantization=_quantization(settings),
+        state_is_float32="float32" in (settings.get("mamba_ssm_cache_dtype"), settings.get("mamba_ssm_dtype")),
+        is_guess=is_guess,
+    )
+
+
+def _native_form(raw: dict[str, Any], source: str, assume_llama: bool) -> tuple[dict[str, Any], bool]:
+    model_type = raw.get("model_type")
+    if not isinstance(model_type, str):
+        raise InputError(f"{source}: the key model_type is missing. Is this a model's config.json?")
+    is_native = model_type in transformers.CONFIG_MAPPING
+    if not (is_native or model_type in NATIVE_FORM or assume_llama):
+        raise InputError(
+            f"{source}: transformers {transformers.__version__} has no model_type {model_type!r}, and remote "
+            "code is never run. Set assume_llama: true for a labelled estimate."
+        )
+    try:
+        native = copy.deepcopy(raw) if is_native else NATIVE_FORM.get(model_type, as_llama)(raw)
+    except KeyError as error:
+        raise InputError(f"{source}: the key {error.args[0]} is missing.") from None
+    for part in (native, native.get("text_config") or {}):
+        for key in ("quantization_config", "auto_map", "torch_dtype", "dtype"):
+            part.pop(key, None)
+        for key in _SIZES:
+            if (
+                part.get(key) is not None
+                and type(part[key]) is not list
+                and (type(part[key]) is not int or part[key] < 1)
+            ):
+                raise InputError(f"{source}: {key} should be a whole number above 0, and is {part[key]!r}.")
+        if (part.get("num_hidden_layers") or 0) > MAX_LAYERS:
+            raise InputError(f"{source}: num_hidden_layers is past the limit of {MAX_LAYERS}.")
+    return native, not is_native and model_type not in NATIVE_FORM
+
+
+def _require_sizes(given: dict[str, Any], config: Any, source: str) -> None:
+    """transformers would fill in some other model's size. Only a nested text config is saved without its defaults."""
+    if config.get_text_config() is not config:
+        return
+    for key in _SIZES:
+        own_name = config.attribute_map.get(key, key)
+        has_default = isinstance(getattr(type(config), own_name, None), int)
+        if has_default and given.get(key) is None and given.get(own_name) is None:
+            raise InputError(f"{source}: the key {own_name} is missing.")
+
+
+def _quantization(settings: dict[str, Any]) -> dict[str, Any] | None:
+    stated = settings.get("quantization_config") or settings.get("compression_config") or {}
+    if ascend := settings.get("quantize"):
+        return {**stated, "quant_method": "ascend", "scheme": str(ascend).lower()}
+    return stated or None

@@ -1,0 +1,82 @@
+"""What a model is made of: every weight, and every layer's cache. The one source of model structure for all studies."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+# `_in` matrices widen the hidden state and `_out` matrices bring it back, which decides how tp cuts them.
+Role = Literal[
+    "embedding",
+    "head",
+    "query",
+    "key_value",
+    "query_key_value",
+    "latent",
+    "attention_out",
+    "mlp_in",
+    "mlp_out",
+    "expert_in",
+    "expert_out",
+    "router",
+    "vision",
+    "other",
+]
+
+DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "fp8": 1, "int8": 1}
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    shape: tuple[int, ...]
+    role: Role
+    matrix: tuple[int, int] | None = None
+    """N and K, if the language model multiplies by it. For experts, those of one expert."""
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class LayerCache:
+    kv_elements: int = 0
+    """For each token, keys and values together."""
+    kv_heads: int = 1
+    """The pieces that the cache can be cut into. MLA's latent is one."""
+    window: int | None = None
+    state_elements: int = 0
+    """For each sequence, whatever its length."""
+    is_latent: bool = False
+
+
+@dataclass(frozen=True)
+class Inventory:
+    source: str
+    model_type: str
+    dtype: str
+    hidden_size: int
+    heads: int
+    vocab_size: int
+    context_length: int | None
+    weights: list[Weight]
+    caches: list[LayerCache]
+    quantization: dict[str, Any] | None
+    state_is_float32: bool
+    is_guess: bool
+    """The architecture is unknown, and was taken to be Llama's."""
+
+    @property
+    def params(self) -> int:
+        return sum(weight.elements for weight in self.weights)
+
+    @property
+    def kv_elements_per_token(self) -> int:
+        return sum(cache.kv_elements for cache in self.caches)
+
+    @property
+    def experts(self) -> int:
+        return max(
+            (weight.shape[0] for weight in self.weights if weight.role == "expert_in" and len(weight.shape) == 3),
+            default=0,
+        )

@@ -1,0 +1,57 @@
+"""A model's inventory, kept by the content of its config so that transformers is imported only for a new one."""
+
+import functools
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from infersweep.core.errors import InputError
+from infersweep.core.files import digest, digest_bytes, fingerprint, write_atomically
+from infersweep.core.host import version_of
+from infersweep.core.hub import model_file
+from infersweep.core.jsonfile import read_json_object
+from infersweep.models.inventory import Inventory
+
+
+def config_fingerprint(model: str) -> str | None:
+    """For a case's key. A Hugging Face id has none, since planning does not use the network."""
+    path = Path(model).expanduser()
+    return fingerprint(path / "config.json" if path.is_dir() else path)
+
+
+def short_name(model: str) -> str:
+    path = Path(model)
+    return (path.parent.name if path.name == "config.json" else path.name.removesuffix(".json")) or model
+
+
+def load_inventory(model: str, assume_llama: bool = False) -> Inventory:
+    given = Path(model).expanduser()
+    if not given.exists() and (given.is_absolute() or model.endswith(".json") or model.count("/") > 1):
+        raise InputError(f"{model} is not there. Give a folder, a config.json or a Hugging Face id as model.")
+    path = given if given.is_file() else model_file(model, "config.json")
+    if not path:
+        raise InputError(f"{model} has no config.json.")
+    raw, adapter = read_json_object(path), _adapter()
+    cache = Path(os.environ.get("INFERSWEEP_CACHE_DIR") or Path.home() / ".cache" / "infersweep", "inventories")
+    stored = cache / f"{digest([raw, assume_llama, version_of('transformers'), _code_digest()])}.json"
+    with suppress(OSError, ValueError):
+        return replace(adapter.validate_json(stored.read_bytes()), source=str(path))
+    from infersweep.models.build import build_inventory
+
+    inventory = build_inventory(raw, str(path), assume_llama)
+    with suppress(OSError):  # A read-only home costs time only.
+        write_atomically(stored, adapter.dump_json(inventory))
+    return inventory
+
+
+@functools.cache
+def _adapter() -> TypeAdapter[Inventory]:
+    return TypeAdapter(Inventory)
+
+
+@functools.cache
+def _code_digest() -> list[str]:
+    return [digest_bytes(path.read_bytes()) for path in sorted(Path(__file__).parent.glob("*.py"))]

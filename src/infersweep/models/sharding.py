@@ -1,0 +1,72 @@
+"""How tensor and expert parallelism cut a model's weights and caches."""
+
+import math
+import re
+from typing import NamedTuple
+
+from infersweep.core.errors import InputError
+from infersweep.models.inventory import Inventory, Weight
+
+_WHOLE_ON_EACH_CARD = ("latent", "router", "vision", "other")
+_MAX_TP = 64
+
+
+class Projection(NamedTuple):
+    name: str
+    k: int
+    n: int
+
+
+def valid_tps(inventory: Inventory) -> list[int]:
+    return [tp for tp in range(1, _MAX_TP + 1) if not _misfit(inventory, tp)]
+
+
+def require_valid_tp(inventory: Inventory, tp: int) -> None:
+    if misfit := _misfit(inventory, tp):
+        choices = ", ".join(map(str, valid_tps(inventory)))
+        raise InputError(f"{inventory.source}: tp {tp} does not divide {misfit}. Use a tp of {choices}.")
+
+
+def kv_share(kv_heads: int, tp: int) -> float:
+    """With more cards than heads, each card keeps a whole head."""
+    return math.ceil(kv_heads / tp) / kv_heads
+
+
+def share_per_card(inventory: Inventory, weight: Weight, tp: int, expert_cards: int) -> float:
+    if weight.role in _WHOLE_ON_EACH_CARD:
+        return 1
+    if weight.role.startswith("expert"):
+        return 1 / expert_cards
+    if weight.role not in ("key_value", "query_key_value") or not weight.matrix:
+        return 1 / tp
+    cache = max(inventory.caches, key=lambda each: each.kv_elements)
+    cached = 1 if weight.role == "key_value" else cache.kv_elements / weight.matrix[0]
+    return cached * kv_share(cache.kv_heads, tp) + (1 - cached) / tp
+
+
+def projections(inventory: Inventory, tp: int) -> list[Projection]:
+    """Each distinct matrix of the language model as one card holds it. For experts, that of one expert."""
+    require_valid_tp(inventory, tp)
+    is_tied = all(weight.role != "head" for weight in inventory.weights)
+    found = []
+    for weight in sorted(inventory.weights, key=lambda each: each.role == "embedding"):
+        if weight.matrix and weight.role != "router" and (weight.role != "embedding" or is_tied):
+            (n, k), share = weight.matrix, share_per_card(inventory, weight, tp, tp)
+            *parents, leaf = re.sub(r"\.\d+|\.weight$", "", weight.name).split(".")
+            name = (
+                "lm_head"
+                if weight.role == "embedding"
+                else f"{parents[-1]}.{leaf}"
+                if parents and weight.role != "head"
+                else leaf
+            )
+            cut = math.ceil((k if weight.role.endswith("_out") else n) * share - 1e-6)
+            found.append(Projection(name, cut, n) if weight.role.endswith("_out") else Projection(name, k, cut))
+    return list(dict.fromkeys(found))
+
+
+def _misfit(inventory: Inventory, tp: int) -> str | None:
+    if inventory.heads % tp and inventory.kv_elements_per_token:
+        return f"num_attention_heads ({inventory.heads})"
+    uneven = (cache.kv_heads for cache in inventory.caches if cache.kv_heads % tp and tp % cache.kv_heads)
+    return next((f"num_key_value_heads ({heads})" for heads in uneven), None)

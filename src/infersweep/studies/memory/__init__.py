@@ -1,0 +1,1 @@
+"""Whether a model fits its cards, and at what batch size."""

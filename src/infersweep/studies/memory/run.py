@@ -1,0 +1,82 @@
+"""Sizes deployments in the worker."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from infersweep.core import leases
+from infersweep.core.records import Kind, Metric, Outcome
+from infersweep.core.session import RunCase, Workspace
+from infersweep.models.inventory import DTYPE_BYTES, Inventory
+from infersweep.models.loading import load_inventory
+from infersweep.models.quantized import bytes_of_weights
+from infersweep.models.sharding import require_valid_tp
+from infersweep.studies.memory.deployment import GIB, resolve
+from infersweep.studies.memory.sizing import Sizing
+
+
+@contextmanager
+def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCase]:
+    load = functools.lru_cache(maxsize=4)(load_inventory)
+    with leases.shared_host():
+        yield lambda case: size(case.spec, load(case.spec["model"], case.spec["settings"].get("assume_llama", False)))
+
+
+def size(spec: dict[str, Any], inventory: Inventory) -> Outcome:
+    require_valid_tp(inventory, spec["tp"])
+    notes = [f"A Llama-like estimate: {inventory.model_type!r} is not a known architecture."] * inventory.is_guess
+    notes += spec.get("service", {}).get("notes", [])
+    deployment = resolve(spec, inventory, notes)
+    weight_bytes = bytes_of_weights(inventory, deployment.dtype)
+    sizing = Sizing(inventory, weight_bytes, deployment)
+    smallest, budget, pool = sizing.smallest_that_fits(), sizing.budget, sizing.pool
+    if not sizing.fits:
+        cure = (
+            f"It fits at tp {smallest.deployment.tp}." if smallest else "No tp fits. Quantize it, or use larger cards."
+        )
+        notes.append(f"It does not fit: each card is {sizing.shortfall_bytes / GIB:,.2f} GiB short. {cure}")
+    working = sizing if sizing.fits else smallest
+    exact: Kind = "estimated" if inventory.is_guess else "computed"
+    kind: Kind = exact if deployment.given_budget_bytes else "estimated"
+    figures: dict[str, tuple[int, str, Kind]] = {
+        "max_batch_lb": (sizing.lower, "requests", kind),
+        "max_batch_ub": (sizing.upper, "requests", kind),
+        "params": (inventory.params, "count", exact),
+        "weight_bytes": (sum(weight_bytes), "bytes", exact),
+        "kv_bytes_per_token": (inventory.kv_elements_per_token * DTYPE_BYTES[deployment.kv_dtype], "bytes", exact),
+        "kv_bytes_per_token_per_card": (pool.token_bytes, "bytes", exact),
+        "state_bytes_per_sequence_per_card": (pool.state_bytes, "bytes", exact),
+        "weight_bytes_per_card": (budget.weights, "bytes", exact),
+        "activation_bytes_per_card": (budget.activations, "bytes", "estimated"),
+        "runtime_bytes_per_card": (budget.runtime, "bytes", "estimated"),
+        "kv_budget_bytes": (sizing.kv_budget_bytes, "bytes", kind),
+        "kv_blocks": (pool.blocks, "blocks", kind),
+        "kv_tokens": (pool.blocks * deployment.block_size, "tokens", kind),
+        "max_context": (sizing.longest_context, "tokens", kind),
+        "shortfall_bytes": (sizing.shortfall_bytes, "bytes", kind),
+    }
+    return Outcome(
+        kind=kind,
+        notes=notes + sizing.warnings(),
+        metrics={name: Metric(value=value, unit=unit, kind=own) for name, (value, unit, own) in figures.items()},
+        details={
+            "fits": sizing.fits,
+            "min_tp": smallest and smallest.deployment.tp,
+            "device": deployment.card.name,
+            "device_bytes": deployment.card.total_bytes,
+            "used_by_others_bytes": deployment.card.used_bytes,
+            "device_source": deployment.card.source,
+            "model_type": inventory.model_type,
+            "quantization": (inventory.quantization or {}).get("scheme")
+            or (inventory.quantization or {}).get("quant_method"),
+            "engine": "mindie" if deployment.service else "vllm",
+            "mem_coefficient": deployment.fraction,
+            **{
+                key: getattr(deployment, key)
+                for key in ("dp", "ep", "dtype", "kv_dtype", "block_size", "input_length", "output_length")
+            },
+            "curve": list(sizing.curve().items()),
+            "working_settings": working and working.settings(spec["model"]),
+        },
+    )

@@ -1,0 +1,231 @@
+import json
+import os
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+from support import ROOT, read_table
+
+from infersweep.cli import main
+from infersweep.config import parse_config
+from infersweep.core.errors import InputError
+from infersweep.models.loading import load_inventory
+from infersweep.models.probe import probe
+from infersweep.studies.memory.cases import expand
+from infersweep.studies.memory.run import size
+
+GIB = 2**30
+# 62 layers of 8 KV heads of 128, in bfloat16: 248 KiB for each token.
+DEMO = str(ROOT / "config/demo/dense-30b.json")
+
+
+def plan(model=DEMO, **keys):
+    (case,) = expand(parse_config({"memory": [{"name": "a", "model": str(model), **keys}]}).memory, "local").cases
+    outcome = size(case.spec, load_inventory(str(model)))
+    return SimpleNamespace(
+        notes=" ".join(outcome.notes),
+        kind=outcome.kind,
+        **outcome.details,
+        **{name: each.value for name, each in outcome.metrics.items()},
+    )
+
+
+@pytest.fixture
+def mindie(tmp_path):
+    def write(model=None, schedule=None, **deployment):
+        models = [{"modelWeightPath": "/weights", "worldSize": 1, "npuMemSize": -1, **(model or {})}]
+        backend = {"ModelDeployConfig": {"ModelConfig": models, **deployment}, "ScheduleConfig": schedule or {}}
+        (tmp_path / "mindie.json").write_text(json.dumps({"BackendConfig": backend}))
+        return str(tmp_path / "mindie.json")
+
+    return write
+
+
+def log_settings(samples, log):
+    keys = {"tp": int(log["tp"]), "block_size": int(log["block_size"]), "dtype": "bfloat16"}
+    return keys | {
+        "model": samples / "memory/models" / log["model"],
+        "kv_dtype": "fp8" if log["kv_elem_bytes"] == "1" else "auto",
+    }
+
+
+def test_tokens_match_the_engines_logs_given_their_kv_memory(samples):
+    logs = [log for log in read_table(samples / "memory/engine_logs.csv") if "unexplained" not in log["note"]]
+    assert len(logs) == 24
+    for log in logs:
+        planned = plan(kv_budget_gib=float(log["available_kv_gib"]), **log_settings(samples, log))
+        assert planned.kv_tokens == pytest.approx(int(log["tokens"]), rel=1e-3), log["model"]
+
+
+def test_the_estimated_budget_is_within_a_gib_of_vllms(samples):
+    logs = [log for log in read_table(samples / "memory/engine_logs.csv") if log["engine"] == "vLLM 0.19"]
+    plans = [
+        plan(device="H100-SXM", mem_coefficient=float(log["utilization"] or 0.9), **log_settings(samples, log))
+        for log in logs
+    ]
+    errors = [
+        each.kv_budget_bytes / GIB - float(log["available_kv_gib"]) for each, log in zip(plans, logs, strict=True)
+    ]
+    assert len(errors) == 20
+    assert sum(abs(error) <= 1 for error in errors) >= 17, errors
+
+
+def test_the_mindie_tutorials_figures(samples, mindie):
+    small = plan(samples / "memory/models/llama-3.1-8b", mindie_config=mindie({"npuMemSize": 34}), avg_input_length=60)
+    assert (small.kv_blocks, small.max_batch_lb, small.max_batch_ub, small.kind) == (2176, 435, 2176, "computed")
+    large = plan(samples / "memory/models/qwen2.5-72b", mindie_config=mindie({"npuMemSize": 30, "worldSize": 8}))
+    assert large.kv_blocks == 6144
+
+
+def test_published_mindie_configs_give_their_parallelism(samples):
+    def of(name, **keys):
+        return plan(
+            samples / "memory/models/deepseek-v3",
+            mindie_config=str(samples / f"memory/mindie/{name}.json"),
+            device="910B",
+            **keys,
+        )
+
+    single, kimi, two_nodes = of("default_config"), of("kimi_k2_4node_dp8_tp4_ep32"), of("deepseek_r1_2node")
+    assert (single.fits, single.kv_bytes_per_token_per_card) == (False, 70272)  # tp cannot cut MLA's latent.
+    assert (kimi.dp, kimi.ep, kimi.working_settings["mindie"]["worldSize"]) == (8, 32, 32)
+    # 609 GiB of fp8 experts over 32 cards, and about 17 GiB of other weights over 4.
+    assert kimi.weight_bytes_per_card / GIB == pytest.approx(609 / 32 + 17 / 4, abs=1.5)
+    assert "two nodes (16 cards) are assumed" in two_nodes.notes
+    assert of("deepseek_r1_2node", nodes=4).weight_bytes_per_card < 0.55 * two_nodes.weight_bytes_per_card
+
+
+def test_the_older_mindie_layout(tmp_path):
+    config = {
+        "OtherParam": {"ResourceParam": {"cacheBlockSize": 64}},
+        "ModelDeployParam": {"npuDeviceIds": [[0, 1]], "ModelParam": [{"modelWeightPath": "/w", "npuMemSize": 31}]},
+        "ScheduleParam": {"maxIterTimes": 100},
+    }
+    (tmp_path / "old.json").write_text(json.dumps(config))
+    planned = plan(mindie_config=str(tmp_path / "old.json"))
+    assert (planned.kv_blocks, planned.output_length) == (31 * 2**20 // (124 * 64), 100)
+
+
+def test_bounds_round_down_and_lengths_obey_the_configs_limits(mindie):
+    blocks_gib = 248 * 128 / 2**20
+    assert plan(kv_budget_gib=640 * blocks_gib, block_size=128, avg_input_length=63 * 128).max_batch_ub == 10
+    cut = plan(
+        mindie_config=mindie({"npuMemSize": 31}, maxInputTokenLen=2048), avg_input_length=2400, max_output_length=4096
+    )
+    assert (cut.input_length, cut.output_length, cut.max_batch_lb) == (2048, 512, 1024 // 20)
+    assert "maxBatchSize 200 cannot be met" in cut.notes
+
+
+def test_the_suggested_mindie_settings_can_be_met(mindie):
+    asked = plan(mindie_config=mindie({"npuMemSize": 2}, maxSeqLen=100_000))
+    assert "maxSeqLen 100,000 cannot be met" in asked.notes
+    settings = asked.working_settings["mindie"]
+    assert plan(mindie_config=mindie(settings, settings, **settings)).notes == ""
+
+
+def test_not_fitting_is_an_answer():
+    small = plan(device="L4")
+    assert (small.fits, small.max_batch_lb, small.max_batch_ub, small.kv_budget_bytes, small.min_tp) == (
+        False,
+        0,
+        0,
+        0,
+        4,
+    )
+    assert "--tensor-parallel-size 4" in small.working_settings["vllm"]
+    enough_mb = 21.95 * 1024 + small.shortfall_bytes / 0.9 / 2**20
+    assert [plan(device_memory_mb=enough_mb + more).fits for more in (-2, 2)] == [False, True]
+    assert not plan(device="H100", kv_budget_gib=40).fits
+
+
+def test_the_kv_dtype_other_programs_and_eager_attention_each_count():
+    plain = plan(device="H200")
+    assert plan(device="H200", kv_dtype="fp8").kv_bytes_per_token * 2 == plain.kv_bytes_per_token == 248 * 1024
+    assert plain.kv_budget_bytes - plan(device="H200", memory_usage_percent=10).kv_budget_bytes == pytest.approx(
+        14.1 * GIB
+    )
+    assert plan(device="H200", attention="eager").activation_bytes_per_card == 8192 * (4 * 6144 + 48 * 8192 + 20480) * 2
+
+
+def test_windows_and_recurrent_state_set_the_cost_of_a_request(samples):
+    windowed = plan(samples / "memory/models/mistral-7b-v0.1", kv_budget_gib=10, avg_input_length=30_000)
+    assert windowed.max_batch_ub == 10 * GIB // ((4096 + 16) * 131072)
+    hybrid = plan(samples / "memory/models/nemotron-3-nano-30b", kv_budget_gib=10, avg_input_length=16)
+    assert hybrid.max_batch_ub == 10 * GIB // (hybrid.state_bytes_per_sequence_per_card + 16 * 6144)
+    assert hybrid.state_bytes_per_sequence_per_card in (2 * 12623872, 4 * 12623872)
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        (
+            {"schedule": {"cacheBlockSize": 0}},
+            r"mindie\.json.*\n.*BackendConfig\.ScheduleConfig\.cacheBlockSize: .*than 0",
+        ),
+        ({"model": {"npuMemSize": 0}}, r"ModelConfig\[0\]\.npuMemSize: expected a number above 0, or -1"),
+        ({"ModelConfig": [{"worldSize": 1}]}, r"modelWeightPath: this is required"),
+        ({"model": {"worldSize": 8, "tp": 2}}, r"mindie\.json: tp 2 x dp 1 x cp 1 is not the worldSize of 8"),
+        ({"model": {"worldSize": 5}}, r"dense-30b\.json: tp 5 does not divide num_attention_heads \(48\)"),
+        ({"model": {"worldSize": 3}}, r"tp 3 does not divide num_key_value_heads \(8\)"),
+    ],
+)
+def test_a_bad_deployment_names_the_file_and_the_key(mindie, parts, message):
+    with pytest.raises(InputError, match=message):
+        plan(mindie_config=mindie(**parts), device="910B")
+
+
+@pytest.fixture
+def npu_smi(tmp_path, monkeypatch):
+    """Puts a program on the path that replays npu-smi's output for one card."""
+
+    def install(listing, card, usages):
+        answers = f'"info -m") cat "{listing}";; "info -t usages -i {card}") cat "{usages}";;'
+        script = f'#!/bin/sh\ncase "$*" in {answers} *) exit 1;; esac\n'
+        (tmp_path / "npu-smi").write_text(script)
+        (tmp_path / "npu-smi").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+
+    return install
+
+
+def test_real_npu_smi_output_gives_the_right_chip(samples, npu_smi, monkeypatch):
+    def figures(*ids):
+        return probe(ids).total_mb, probe(ids).used_percent
+
+    folder = samples / "memory/npu_smi"
+    npu_smi(folder / "910_info_m.txt", 0, folder / "910_32g_usages.txt")
+    assert figures(0) == (32768, 0)
+    npu_smi(folder / "310p_duo_info_m.txt", 1, folder / "310p_duo_usages.txt")
+    assert [figures(0), figures(1), figures(0, 1)] == [(44280, 3), (43693, 3), (43693, 3)]
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "1,0")
+    assert figures(0) == (43693, 3)
+
+
+def test_device_auto_plans_on_the_probed_chip(npu_smi, tmp_path):
+    (tmp_path / "list").write_text("\tNPU ID    Chip ID    Chip Logic ID    Chip Name\n\t3    0    0    Ascend 910B3\n")
+    (tmp_path / "use").write_text("\tHBM Capacity(MB) : 65536\n\tHBM Usage Rate(%) : 5\n\tChip ID : 0\n")
+    npu_smi(tmp_path / "list", 3, tmp_path / "use")
+    planned = plan(device="auto", tp=2)
+    assert (planned.device, planned.device_bytes, planned.block_size) == ("Ascend 910B3", 64 * GIB, 128)
+    assert planned.used_by_others_bytes == round(3.2 * GIB)
+
+
+def test_nvml_leaves_out_what_the_driver_reserves(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", str)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetName", lambda handle: "GPU")
+    monkeypatch.setattr(
+        pynvml, "nvmlDeviceGetMemoryInfo", lambda *_: SimpleNamespace(total=81 * GIB, reserved=GIB, used=8 * GIB)
+    )
+    assert (probe().total_mb, probe().used_percent) == (80 * 1024, 10)
+
+
+def test_the_command_prints_and_plots_a_matrix(tmp_path, capsys):
+    assert main(["memory", DEMO, "--device", "l4,H100", "--tp", "1,4", "--out", str(tmp_path)]) == 0
+    output = capsys.readouterr().out
+    assert "253,952 bytes of bfloat16 KV" in output
+    assert "L4, tp 1: It does not fit" in output
+    assert [row["fits"] for row in read_table(tmp_path / "tables/memory.csv")] == ["False", "True", "True", "True"]
+    assert len(list(tmp_path.glob("plots/memory/*.png"))) == 2
+    assert main(["memory", DEMO, "--device", "H10O"]) == 2
