@@ -58,9 +58,8 @@ def main(data: Path) -> int:
         errors["fitted half" if log["model"] in fitted else "other half"].append(abs(error))
         errors["flat reserve, all"].append(abs(error + overhead - FLAT_RESERVE_GIB))
     for title, each in errors.items():
-        print(
-            f"{title:18} {sum(e <= 1 for e in each)}/{len(each)} within 1 GiB, mean {mean(each):.2f}, worst {max(each):.2f}"
-        )
+        within = sum(error <= 1 for error in each)
+        print(f"{title:18} {within}/{len(each)} within 1 GiB, mean {mean(each):.2f}, worst {max(each):.2f}")
 
     rows, wall_s = sized([{"name": "all", "model": sorted(map(str, data.glob("models/*"))), "device": "H100-SXM"}])
     print(f"{len(rows)} configs through Snakemake, with plots and nothing cached: {wall_s:.1f} s")

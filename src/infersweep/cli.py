@@ -1,6 +1,7 @@
 """The `infersweep` command."""
 
 import argparse
+import logging
 import os
 import sys
 import tempfile
@@ -107,6 +108,7 @@ def _memory(arguments: argparse.Namespace) -> int:
 @contextmanager
 def _answer(study: str, entry: dict[str, Any], arguments: argparse.Namespace) -> Iterator[tuple[list[Result], bool]]:
     """Runs one entry through the pipeline's own jobs, and gives its results and whether anything failed."""
+    logging.disable(logging.WARNING)  # The libraries' start-up chatter would bury the answer.
     with tempfile.TemporaryDirectory() as scratch:
         plan = make_plan(parse_config({"output_dir": arguments.out or scratch, study: [entry]}, "The command"))
         jobs.run_here(plan, bool(arguments.out) and not arguments.no_plots, quick=True)

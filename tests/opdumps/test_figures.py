@@ -206,3 +206,16 @@ def test_the_bound_and_advice(of, row, bound, advice):
     figures = of([row]).efficiency
     assert figures["bound"][0] == bound
     assert advice in figures["advice"][0]
+
+
+def test_a_duplicated_row_and_a_host_that_counts_differently_double_nothing(tmp_path):
+    def host(first):
+        rows = [(name, number, chip) for number, name in enumerate("ABCD", first) for chip in (0, 1)]
+        return [
+            op(name, 5, chip, call=1024 * number + chip, **{"DEVICE FW START CYCLE": number})
+            for name, number, chip in rows
+        ]
+
+    doubled = write_dump(tmp_path / "doubled.csv", host(1)[:3] + host(1)[2:])
+    assert analyse(doubled).ops.name.tolist() == list("ABCD")
+    assert analyse(doubled, write_dump(tmp_path / "other.csv", host(101))).ops.name.tolist() == list("ABCD")

@@ -113,3 +113,15 @@ def test_written_targets_pass_their_dump_and_a_slower_one_fails_every_run_withou
     before = records(tmp_path, "opdumps")
     snakemake(tmp_path, config, expect=1)
     assert records(tmp_path, "opdumps") == before
+
+
+def test_nothing_passes_for_want_of_a_target_a_timing_or_a_whole_last_run(gate):
+    entry = {"kernel_duration": 100}
+    assert gate(ops("ab"), {"a_0": entry, "b_0": {"op_name": "b"}})[1] == ("b_0", "missing")
+    assert gate([op("H", 300), *ops("abcde" * 3), op("T")], {"model-head": {"H_0": entry}}) == [("H_0", "slower")]
+    targets = {"decoder": {f"{name}_0": entry for name in "abcde"}}
+    mostly_blank = [op("H"), *ops("abcde" * 2), *ops("abcde" * 3, ns=""), op("T")]
+    assert {verdict for _, verdict in gate(mostly_blank, targets)} == {"missing"}
+    run = f"H{'abcde' * 4}T"
+    replays = [*ops(run, trace=0, replay=1), *ops(run[:12] + run[13:], trace=0, replay=2)]
+    assert gate([*ops(run), *replays], targets)[-1] == ("last run", "missing")

@@ -76,12 +76,13 @@ HEADER = b"OP CODE,OP TYPE,DEVICE ID,DEVICE KERNEL DURATION [ns],X\n"
         (b"", "is empty"),
         (HEADER, "no device ops"),
         (HEADER + b"a,tt_dnn_device,0,100,x\nb,tt_dnn_device,0,1", "line 3: 4 cells .* truncated"),
+        (HEADER + b"a,tt_dnn_device,0,100,x\nb,tt_dnn_device,0,1\n", "truncated"),
         (HEADER + b"a,tt_dnn_device,0,1,000,x\n", "line 2: 6 cells"),
         (b"name,price\nfig,3\n", "not a Tenstorrent ops_perf_results CSV: it has no column 'OP CODE'"),
         (b"PK\x03\x04....", "Excel workbook"),
         (bytes(range(256)) * 9, "not a Tenstorrent"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_an_unusable_file_gets_its_cause(tmp_path, capsys, content, cause):
     (tmp_path / "dump.csv").write_bytes(content)

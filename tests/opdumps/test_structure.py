@@ -140,3 +140,23 @@ def test_the_repeats_are_those_that_brute_force_finds(seed):
         matches = "".join("01"[a == b] for a, b in zip(codes, codes[period:], strict=False))
         expected |= {(each.start(), each.end() + period): period for each in re.finditer(f"1{{{period},}}", matches)}
     assert {(each.start, each.end): each.period for each in Sequence(np.array(codes)).repeats} == expected
+
+
+def test_plain_signposts_around_layers_between_a_head_and_a_tail_are_not_runs(of):
+    rows = [op("H"), *[signpost("start"), *ops(L), signpost("stop")] * 4, op("T")]
+    assert layout(of(rows)) == layout(of(rows, num_layers=4)) == (1, 10, 4, 1)
+
+
+def test_a_step_of_two_traces_is_one_run(of):
+    steps = [[*ops(f"H{3 * L}", trace=0, replay=replay), *ops("TU", trace=1, replay=replay)] for replay in (1, 2)]
+    rows = [*ops(f"H{3 * L}TU"), *steps[0], *steps[1]]
+    assert (of(rows).structure.runs.starts, layout(of(rows))) == ([0, 33, 66], (1, 10, 3, 2))
+    with pytest.raises(InputError, match="trace ids show 3 runs"):
+        of(rows, num_runs=1)
+
+
+def test_a_run_that_lost_a_row_is_pointed_out_and_gives_no_projection(of):
+    run = f"H{6 * L}T"
+    analysis = of(ops(run + run[:35] + run[36:]), full_layers=32)
+    assert "more copies of the layer" in " ".join(analysis.notes())
+    assert analysis.projection is None

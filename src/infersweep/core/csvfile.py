@@ -183,6 +183,7 @@ def _read_irregular(path: Path, header: _Header, text: Collection[str]) -> Any:
 def _padded_rows(path: Path, header: _Header) -> Iterator[list[str]]:
     content = read_text(path, MAX_IRREGULAR_BYTES)
     lines = io.StringIO(content, newline="").readlines()[header.line + 1 :]
+    has_short_rows = False
     csv.field_size_limit(2**24)
     reader = csv.reader(lines, delimiter=header.delimiter)
     try:
@@ -191,7 +192,11 @@ def _padded_rows(path: Path, header: _Header) -> Iterator[list[str]]:
             where = f"{path}, line {line}: {len(cells)} cells where the header has {header.width}."
             if any(cell.strip() for cell in cells[header.width :]):
                 raise InputError(f"{where} A cell may hold an unquoted {header.delimiter!r}, or two rows ran together.")
-            if len(cells) < header.width and reader.line_num == len(lines) and not content.endswith(("\n", "\r")):
+            is_short = any(cells) and len(cells) < header.width
+            # Some programs drop a row's empty last cells, but then other rows are short too.
+            is_cut = not content.endswith(("\n", "\r")) or (len(cells) > 1 and not has_short_rows)
+            has_short_rows |= is_short
+            if is_short and is_cut and reader.line_num == len(lines):
                 raise InputError(f"{where} The file is truncated. Copy it again, or delete that line.")
             yield [" ".join(cell.splitlines()) for cell in (cells + [""] * header.width)[: header.width]]
     except csv.Error as error:

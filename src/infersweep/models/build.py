@@ -30,7 +30,7 @@ def build_inventory(raw: dict[str, Any], source: str, assume_llama: bool) -> Inv
         text = config.get_text_config()
         _require_sizes(native, config, source)
         is_multimodal = config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
-        auto = transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
+        auto: Any = transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
         if config.is_encoder_decoder:
             raise InputError(
                 f"{source}: {config.model_type} is an encoder-decoder. Only decoder-only models are covered."

@@ -44,8 +44,11 @@ def _breakdown(rows: Sequence[Row]) -> Figure:
         if (widths := np.array([row[key] for row in rows]) / 2**30).any():
             axes.barh(places, widths, 0.6, left, color=colour, label=label)
             left += widths
-    if sized := [(row["device_bytes"] / 2**30, place) for place, row in enumerate(rows) if row["device_bytes"]]:
-        axes.plot(*zip(*sized, strict=True), "|", color="black", markersize=20, markeredgewidth=2, label="the card")
+    if sized := [(place, row) for place, row in enumerate(rows) if row["device_bytes"]]:
+        at, sizes = [place for place, _ in sized], np.array([row["device_bytes"] / 2**30 for _, row in sized])
+        limits = sizes * [row["mem_coefficient"] for _, row in sized]
+        axes.plot(limits, at, "v", color="black", markersize=5, label="the engine's limit")
+        axes.plot(sizes, at, "|", color="black", markersize=12, markeredgewidth=2, label="the card")
     labels = [plotting.shorten(row["title"], 60) + ("" if row["fits"] else " (does not fit)") for row in rows]
     axes.set_yticks(places, labels)
     axes.set(xlabel="GiB", ylim=(len(rows) - 0.4, -0.6), xlim=(0, axes.dataLim.x1 * 1.04))

@@ -38,7 +38,8 @@ class Analysis:
         self.ops = ops = merge(dump)
         lines = np.sort(ops.line)
         signposts = [(name, int(np.searchsorted(lines, line))) for name, line in dump.signposts]
-        runs = find_runs(Sequence(ops.name.codes), ops.trace, ops.replay, signposts, entry.num_runs, entry.num_layers)
+        window = Sequence(ops.name.codes)
+        runs = find_runs(window, ops.trace, ops.replay, signposts, entry.num_runs, entry.num_layers)
         one_run = Sequence(ops.name.codes[runs.starts[0] : runs.starts[0] + runs.length])
         targets = gate.read_targets(entry.targets) if entry.targets else {}
         layers = find_layers(one_run, entry.num_layers, entry.head_ops, entry.tail_ops)
@@ -54,6 +55,22 @@ class Analysis:
         self.instances = self.structure.instances()
         self.figures = gated_figures(self.instances)
         self.checks = gate.check(self.figures, targets, entry.tolerance_ns)
+        self.stray_layers = self.structure.stray_layers(window)
+        if targets and self._has_late_strays:
+            detail = (
+                "Layers follow the last whole run, so the latest run is damaged. Profile again, or set end_signpost."
+            )
+            self.checks.append({"section": "dump", "op": "last run", "verdict": "missing", "detail": detail})
+
+    @property
+    def _has_late_strays(self) -> bool:
+        runs = self.structure.runs
+        return any(place >= runs.starts[-1] + runs.length for place in self.stray_layers)
+
+    @property
+    def _has_strays_inside(self) -> bool:
+        runs = self.structure.runs
+        return any(runs.starts[-1] <= place < runs.starts[-1] + runs.length for place in self.stray_layers)
 
     @property
     def misses(self) -> list[Row]:
@@ -78,9 +95,9 @@ class Analysis:
 
     @cached_property
     def projection(self) -> Projection | None:
-        if not self.entry.full_layers:
+        if not self.entry.full_layers or self._has_strays_inside:
             return None
-        latency_ms = project_ns(self.figures, self.entry.full_layers, self.structure.gaps_are_the_devices) / 1e6
+        latency_ms = project_ns(self.instances, self.entry.full_layers, self.structure.gaps_are_the_devices) / 1e6
         latency_ms += self.entry.overhead_us / 1e3
         return Projection(latency_ms, self.entry.batch_size * 1e3 / latency_ms) if latency_ms > 0 else None
 
@@ -130,6 +147,8 @@ class Analysis:
                 f"Timings left out: {self.blank_rows:,} blank and {self.corrupt_rows:,} corrupt. "
                 f"Ops with none, which are missing from every sum: {self.invalid_ops:,}."
             )
+        if dump.repeated_rows:
+            yield f"{dump.repeated_rows:,} rows that repeat the one before them on their chip are left out."
         if partial := int((ops.chips < len(dump.device.values)).sum()):
             yield f"{partial:,} ops have no row on some of the chips."
         if ops.matched_by == "op names":
@@ -138,13 +157,22 @@ class Analysis:
             yield "The architecture is unknown, so there are no peaks or bounds. Set arch."
         yield from structure.runs.notes
         yield from structure.layers.notes
-        if not structure.gaps_are_the_devices:
-            saved_ms = np.nansum(np.maximum(ops.gap_ns[structure.runs.starts[-1] + 1 :] - _TRACED_GAP_NS, 0)) / 1e6
+        if self.stray_layers:
             yield (
-                f"The last run is not traced, so its gaps are host time: a trace would save up to {saved_ms:,.0f} ms. "
-                "They stay out of the projection and the written targets."
+                f"{len(self.stray_layers)} more copies of the layer lie outside the layers found: a run is cut short, "
+                "has lost a row, or differs from the others. Signposts can select a whole one."
             )
+        last_gaps = ops.gap_ns[structure.runs.starts[-1] + 1 : structure.runs.starts[-1] + structure.runs.length]
+        if not structure.gaps_are_the_devices:
+            saved_ms = np.nansum(np.maximum(last_gaps - _TRACED_GAP_NS, 0)) / 1e6
+            yield (
+                f"The last run's gaps dwarf its kernels, so they are host time: a trace would save up to "
+                f"{saved_ms:,.0f} ms. They stay out of the projection and the written targets."
+            )
+        elif self.projection and (unknown := int(np.isnan(last_gaps).sum())):
+            yield f"The projection lacks {unknown:,} gaps between ops that the dump does not give."
         if self.entry.full_layers and not self.projection:
-            yield "There is no projection, because an op has no valid timing."
+            cause = "the head or tail holds layers" if self._has_strays_inside else "an op has no valid timing"
+            yield f"There is no projection, because {cause}."
         elif self.projection and structure.layers.count == 1 and self.entry.tail_ops is None:
             yield "The projection repeats the whole run, with any head and tail that it has."

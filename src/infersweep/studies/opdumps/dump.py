@@ -1,5 +1,6 @@
 """Reads ops_perf_results files into the device rows of a window, and marks the timings that cannot be trusted."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,8 @@ class Dump:
     host_ops: Labels
     arch_names: list[str]
     is_synthetic: bool
+    repeated_rows: int
+    hosts: int = 1
 
 
 def read_dump(paths: Sequence[Path], start: str | None = None, end: str | None = None) -> Dump:
@@ -64,6 +67,8 @@ def read_dump(paths: Sequence[Path], start: str | None = None, end: str | None =
         host_ops=hosts[0].host_ops,
         arch_names=sorted({name for host in hosts for name in host.arch_names}),
         is_synthetic=any(host.is_synthetic for host in hosts),
+        repeated_rows=sum(host.repeated_rows for host in hosts),
+        hosts=len(hosts),
     )
 
 
@@ -84,6 +89,8 @@ def _read_host(path: Path, prefix: str, start: str | None, end: str | None) -> D
     if not len(rows):
         where = "between those signposts" if start or end else "in it. Was device profiling switched on?"
         raise InputError(f"{path}: there are no device ops (OP TYPE tt_dnn_device) {where}")
+    is_repeat = _repeats_previous(sheet, rows)
+    rows = rows[~is_repeat]
     numbers = {name: column[rows] for name, column in sheet.numbers.items()}
     if (nameless := ~np.isfinite(numbers[DEVICE])).any():
         raise InputError(
@@ -99,9 +106,22 @@ def _read_host(path: Path, prefix: str, start: str | None, end: str | None) -> D
         is_corrupt=_blank_out_corrupt(numbers, codes, sheet, rows),
         signposts=[(name, place) for name, place in signposts if first <= place < last],
         host_ops=names.take(first + np.flatnonzero(np.isin(types[first:last], ("python_fallback", "tt_dnn_cpu")))),
-        arch_names=[name for name in sheet.text["DEVICE ARCH"].values if name],
+        arch_names=[
+            name for name, _ in Counter(filter(None, sheet.text["DEVICE ARCH"].take(rows).tolist())).most_common(1)
+        ],
         is_synthetic=SYNTHETIC in sheet.present,
+        repeated_rows=int(is_repeat.sum()),
     )
+
+
+def _repeats_previous(sheet: Sheet, rows: Ints) -> NDArray[np.bool_]:
+    """No chip starts the same call twice on one cycle."""
+    order = np.argsort(sheet.numbers[DEVICE][rows], kind="stable")
+    columns = [sheet.numbers[name][rows][order] for name in (DEVICE, CALL, FW_START, KERNEL)]
+    columns.append(np.nan_to_num(sheet.numbers[REPLAY][rows][order]))
+    is_repeat = np.zeros(len(rows), bool)
+    is_repeat[order[1:]] = np.all([column[1:] == column[:-1] for column in columns], axis=0)
+    return is_repeat
 
 
 def _window(

@@ -37,7 +37,7 @@ _ENTRY_KEYS = [
     _DISPATCH,
     "dispatch_duration_relative_margin",
 ]
-_WRITTEN = {"first": "decoder-first", "mid": "decoder-mid", "tail": "model-tail"}
+_WRITTEN = {"head": "model-head", "first": "decoder-first", "mid": "decoder-mid", "tail": "model-tail"}
 _SECTIONS = {**{title: section for section, title in _WRITTEN.items()}, "decoder": "mid", "model_tail": "tail"}
 _FLAT = "layer"
 
@@ -85,6 +85,8 @@ def check(figures: Figures, targets: dict[str, dict[str, dict[str, Any]]], toler
                     {"section": title, "op": op, "verdict": "missing", "detail": "The dump has no such op here."}
                 )
                 continue
+            if not any(key in _KEYS and not _excuse(title, key) for key in entry):
+                rows.append({"section": title, "op": op, "verdict": "missing", "detail": "It has no target to check."})
             for key in entry:
                 if key in _KEYS or key == _DISPATCH:
                     rows.append(
@@ -97,7 +99,7 @@ def check(figures: Figures, targets: dict[str, dict[str, dict[str, Any]]], toler
 
 
 def targets_from(figures: Figures, with_gaps: bool, is_synthetic: bool) -> dict[str, Any]:
-    """In the dialect of tt_transformers, with its usual margins."""
+    """In the dialect of tt_transformers, with its usual margins, and with the head, which tt-metal passes over."""
     written: dict[str, Any] = {}
     for section, title in _WRITTEN.items():
         for op, own in figures.get(section, {}).items():

@@ -21,7 +21,9 @@ def match_rows(dump: Dump) -> tuple[Ints, str]:
         # Since 2025 a call count is 1024 x the op's number + the chip's id.
         encodes_chip = _count(devices, whole % _CALLS_PER_OP) == len(dump.device.values)
         ops = _by_number(dump, whole // _CALLS_PER_OP if encodes_chip else whole)
-        is_shared = encodes_chip or ops.max() + 1 < min(len(ops), 1.5 * np.bincount(devices).max())
+        # One host's chips may run different ops, as in a pipeline. Two hosts may merely count differently.
+        is_trusted = encodes_chip and dump.hosts == 1 and _count(devices, whole, *replay_ids(dump)) == len(ops)
+        is_shared = is_trusted or ops.max() + 1 < min(len(ops), 1.5 * np.bincount(devices).max())
         if is_shared and _count(ops, dump.op.codes) == ops.max() + 1:
             return ops, "call counts"
     return _by_name(dump), "op names"

@@ -40,8 +40,12 @@ def find_runs(
 ) -> Runs:
     """`signposts` gives, for each, the number of ops before it."""
     if count == 1:
+        if (traced := _by_trace(ops, trace, replay)) and len(traced.starts) > 1:
+            raise InputError(f"num_runs is 1, but the trace ids show {len(traced.starts)} runs. Leave it out.")
         return Runs([0], len(ops), "num_runs")
     runs = _by_trace(ops, trace, replay) or _by_signposts(ops, signposts)
+    if runs and runs.found_by == "signposts" and not count and _are_layers(ops, runs, layers):
+        runs = None
     runs = (
         runs
         or (_as_told(ops, count) if count else _by_repetition(ops, layers))
@@ -68,16 +72,29 @@ def _by_trace(ops: Sequence, trace: Ints, replay: Ints) -> Runs | None:
         return None
     patterns = [ops.codes[start:end].tobytes() for start, end in pieces]
     main = max(Counter(patterns).items(), key=lambda item: item[1] * len(item[0]))[0]
-    replays = [piece for piece, pattern in zip(pieces, patterns, strict=True) if pattern == main]
-    first, length = replays[0][0], replays[0][1] - replays[0][0]
+    replays = [start for (start, _), pattern in zip(pieces, patterns, strict=True) if pattern == main]
+    length = len(main) // ops.codes.itemsize
+    if 1 < len(replays) < len(pieces):
+        # One step can be several traces in turn, such as the layers and then sampling.
+        traced_only = Sequence(np.where(trace >= 0, ops.codes, -1 - np.arange(len(ops))))
+        replays, length = traced_only.grow(np.array(replays))
+    first = replays[0]
     # The compile run is not traced, and has the same ops.
     masked = np.where(trace[:first] < 0, ops.codes[:first], -1)
     search = Sequence(np.concatenate([masked, [-2], ops.codes[first : first + length]]))
     plain = search.occurrences(first + 1, length)[:-1]
-    notes = [] if plain else ["No untraced run precedes the replays, so the first replay stands for the compile run."]
-    if others := len(pieces) - len(replays):
-        notes.append(f"{others} replays belong to another trace, or are incomplete. Signposts can select them.")
-    return Runs([*plain, *(start for start, _ in replays)], length, "trace ids", tuple(notes))
+    notes = [] if plain else ["No untraced run has the replays' ops, so the first replay stands for the compile run."]
+    if others := int((trace >= 0).sum()) - len(replays) * length:
+        notes.append(f"{others:,} traced ops belong to another trace, or to a replay that is incomplete.")
+    return Runs([*plain, *replays], length, "trace ids", tuple(notes))
+
+
+def _are_layers(ops: Sequence, pieces: Runs, layers: int | None) -> bool:
+    """Signposts can stand around layers too. Those have no layers inside, and lie between a head and a tail."""
+    start, end = pieces.starts[0], pieces.starts[-1] + pieces.length
+    if layers == 1 or best_stack(Sequence(ops.codes[start : start + pieces.length])):
+        return False
+    return bool(layers) or (start > 0 and end < len(ops) and end - start == pieces.covered)
 
 
 def _by_signposts(ops: Sequence, signposts: list[tuple[str, int]]) -> Runs | None:

@@ -10,8 +10,10 @@ from infersweep.studies.opdumps.dump import Floats, Ints
 from infersweep.studies.opdumps.layers import Layers
 from infersweep.studies.opdumps.merge import Ops
 from infersweep.studies.opdumps.op_kinds import is_collective
+from infersweep.studies.opdumps.repeats import Sequence
 from infersweep.studies.opdumps.runs import Runs
 
+_LONGEST_TRACED_GAPS = 20  # Times the kernels.
 SECTIONS = ("head", "first", "mid", "tail")
 METRICS = ("kernel", "op_to_op", "first_to_last")
 COLUMNS = (
@@ -40,8 +42,18 @@ class Structure:
     def gaps_are_the_devices(self) -> bool:
         """Without a trace, the gaps between ops are mostly the host's time, often thousands of times the kernels'."""
         last = slice(self.runs.starts[-1] + 1, self.runs.starts[-1] + self.runs.length)
-        is_traced = self.ops.trace[self.runs.starts[-1]] >= 0
-        return bool(is_traced or np.nansum(self.ops.gap_ns[last]) <= np.nansum(self.ops.kernel_ns[last]))
+        most = _LONGEST_TRACED_GAPS if self.ops.trace[self.runs.starts[-1]] >= 0 else 1
+        return bool(np.nansum(self.ops.gap_ns[last]) <= most * np.nansum(self.ops.kernel_ns[last]))
+
+    def stray_layers(self, window: Sequence) -> list[int]:
+        """Where the layer's ops also occur, apart from the runs' own layers."""
+        if self.layers.count < 2:
+            return []
+        edges, size = self.layers.edges, self.layers.ops_per_layer
+        places = np.array(window.occurrences(self.runs.starts[0] + edges[1], size))
+        starts = np.array(self.runs.starts) + edges[0]
+        nearest = starts[np.maximum(np.searchsorted(starts, places + size) - 1, 0)]
+        return list(places[(places + size <= nearest) | (places >= nearest + edges[-1] - edges[0])].tolist())
 
     def instances(self) -> list[Row]:
         """For the compile run, which is the first, and the trace run, which is the last."""
@@ -110,24 +122,26 @@ def gated_figures(instances: list[Row]) -> dict[str, dict[str, dict[str, float]]
 
     A collective's kernel time in the compile run is mostly waiting for chips that the host has not reached yet.
     """
-    compiled = {(row["section"], row["op"]): row["kernel_avg_ns"] for row in instances if row["run"] == "compile"}
+
+    def kernel_ns(row: Row) -> float:
+        """An average over less than half of the layers does not stand for them."""
+        return float(row["kernel_avg_ns"]) if 2 * row["timed"] >= row["layers"] else np.nan
+
+    compiled = {(row["section"], row["op"]): row for row in instances if row["run"] == "compile"}
     figures: dict[str, dict[str, dict[str, float]]] = {}
     for row in instances:
         if row["run"] == "trace":
-            own = figures.setdefault(row["section"], {})[row["op"]] = {
-                metric: row[f"{metric}_avg_ns"] for metric in METRICS
-            }
-            if not is_collective(row["op"].rpartition("_")[0]):
-                own["kernel"] = compiled[row["section"], row["op"]]
+            source = row if is_collective(row["op"].rpartition("_")[0]) else compiled[row["section"], row["op"]]
+            own = {metric: row[f"{metric}_avg_ns"] for metric in METRICS} | {"kernel": kernel_ns(source)}
+            figures.setdefault(row["section"], {})[row["op"]] = own
     return figures
 
 
-def project_ns(figures: dict[str, dict[str, dict[str, float]]], full_layers: int, with_gaps: bool) -> float:
-    """NaN if an op has no time. The gap before a run's first op is left out."""
+def project_ns(instances: list[Row], full_layers: int, with_gaps: bool) -> float:
+    """From the last run. NaN if an op has no time. The gap before a run's first op is left out."""
     times_ns: dict[str, float] = {}
-    for section, ops in figures.items():
-        gaps = np.nan_to_num([max(op["op_to_op"], 0) if with_gaps else 0 for op in ops.values()])
-        gaps[0] = gaps[0] if times_ns else 0
-        times_ns[section] = sum(op["kernel"] for op in ops.values()) + float(gaps.sum())
+    for row in (each for each in instances if each["run"] == "trace"):
+        gap_ns = max(0, np.nan_to_num(row["op_to_op_avg_ns"])) if with_gaps and times_ns else 0
+        times_ns[row["section"]] = times_ns.get(row["section"], 0) + row["kernel_avg_ns"] + float(gap_ns)
     later_layers_ns = (full_layers - 1) * times_ns.get("mid", times_ns["first"])
     return times_ns.get("head", 0) + times_ns["first"] + later_layers_ns + times_ns.get("tail", 0)
