@@ -4,7 +4,7 @@ import pytest
 from support import measure, read_table
 
 from infersweep.core.errors import InputError
-from infersweep.models.loading import load_inventory
+from infersweep.models.loading import config_fingerprint, load_inventory
 from infersweep.models.quantized import bytes_of_weights
 from infersweep.models.sharding import projections
 
@@ -157,6 +157,42 @@ def test_quantized_bytes(inventory_of, keys, matrix_bytes):
 def test_a_bad_config_names_the_file_and_the_key(inventory_of, config, message):
     with pytest.raises(InputError, match=rf"config\.json.*{message}"):
         bytes_of_weights(inventory_of(config), "bfloat16")
+
+
+@pytest.mark.parametrize(("algorithm", "bytes_each"), [("FP8", 1), ("NVFP4", 1 / 2 + 1 / 16)])
+def test_modelopt_quantization_is_read_from_its_own_file(inventory_of, tmp_path, algorithm, bytes_each):
+    inventory_of(TINY)
+    before = config_fingerprint(str(tmp_path))
+    settings = {"quant_algo": algorithm, "exclude_modules": ["lm_head", "model.layers.1*"]}
+    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": settings}))
+    expected = MATRICES / 2 * bytes_each + 7 * 4 + 2 * (MATRICES / 2 + REST)
+    assert sum(bytes_of_weights(inventory_of(TINY), "bfloat16")) == expected
+    assert config_fingerprint(str(tmp_path)) != before
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"model_type": "novel", "n_routed_experts": 64}, "It has n_routed_experts"),
+        ({"num_key_value_heads": 3}, "num_key_value_heads 3 does not divide"),
+        ({"quantization_config": "awq"}, "quantization_config should be a JSON object"),
+        ({"quantization_config": {"quant_algo": "MIXED_PRECISION"}}, "only FP8 and NVFP4"),
+        ({"intermediate_size": 510}, r"tp 4 does not divide intermediate_size \(510\)"),
+    ],
+)
+def test_what_would_give_a_wrong_figure_is_refused(inventory_of, keys, message):
+    def size_at_tp_4():
+        inventory = inventory_of(TINY | keys, assume_llama=True)
+        return bytes_of_weights(inventory, "bfloat16"), projections(inventory, 4)
+
+    with pytest.raises(InputError, match=message):
+        size_at_tp_4()
+
+
+def test_yarn_stretches_the_context_as_qwens_model_card_says(inventory_of):
+    yarn = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
+    config = TINY | {"model_type": "qwen2", "max_position_embeddings": 32768, "rope_scaling": yarn}
+    assert inventory_of(config).context_length == 131072
 
 
 def test_projections_are_cut_as_tensor_parallelism_cuts_them(inventory_of):

@@ -120,7 +120,8 @@ def test_the_suggested_mindie_settings_can_be_met(mindie):
     asked = plan(mindie_config=mindie({"npuMemSize": 2}, maxSeqLen=100_000))
     assert "maxSeqLen 100,000 cannot be met" in asked.notes
     settings = asked.working_settings["mindie"]
-    assert plan(mindie_config=mindie(settings, settings, **settings)).notes == ""
+    again = plan(mindie_config=mindie(settings, settings, **settings))
+    assert again.notes == "No device is given, so the weights are not checked against a card."
 
 
 def test_not_fitting_is_an_answer():
@@ -136,6 +137,35 @@ def test_not_fitting_is_an_answer():
     enough_mb = 21.95 * 1024 + small.shortfall_bytes / 0.9 / 2**20
     assert [plan(device_memory_mb=enough_mb + more).fits for more in (-2, 2)] == [False, True]
     assert not plan(device="H100", kv_budget_gib=40).fits
+
+
+def test_a_given_budget_is_named_when_it_is_the_cause():
+    starved = plan(device="H100", tp=8, kv_budget_gib=0.001)
+    assert "The cause is the given KV budget of 0.001 GiB" in starved.notes
+    assert "--tensor-parallel-size 8" in starved.working_settings["vllm"]
+    assert "mindie" not in starved.working_settings
+    just_beside_the_weights = 79.19 - plan(device="H100").weight_bytes / GIB - 0.1
+    assert "more than the card has left" in plan(device="H100", kv_budget_gib=just_beside_the_weights).notes
+
+
+def test_a_windowed_request_must_also_fit_while_it_is_prefilled(samples):
+    # 1 GiB holds 8,192 tokens: two windows of 4,096, but not one window and a prefill step of 8,192.
+    assert not plan(samples / "memory/models/mistral-7b-v0.1", kv_budget_gib=1, avg_input_length=30_000).fits
+
+
+def test_experts_are_spread_over_the_replicas_and_suggested_ep_divides_the_cards(samples):
+    model = samples / "memory/models/deepseek-v3"
+    with_ep, without = (plan(model, device="H200", dp=8, **keys) for keys in ({"ep": 8}, {}))
+    assert (
+        with_ep.weight_bytes_per_card == without.weight_bytes_per_card == pytest.approx((609 / 8 + 17) * GIB, rel=0.05)
+    )
+    settings = plan(model, device="Ascend-910B-32GB", tp=2, dp=2, ep=4).working_settings["mindie"]
+    assert settings["moe_ep"] * settings["moe_tp"] == settings["worldSize"] > 16
+
+
+def test_max_input_length_overrides_the_mindie_cap(mindie):
+    config = mindie({"npuMemSize": 31}, maxInputTokenLen=1024, maxSeqLen=8192)
+    assert plan(mindie_config=config, avg_input_length=2000, max_input_length=4096).input_length == 2000
 
 
 def test_the_kv_dtype_other_programs_and_eager_attention_each_count():
@@ -165,8 +195,13 @@ def test_windows_and_recurrent_state_set_the_cost_of_a_request(samples):
         ({"model": {"npuMemSize": 0}}, r"ModelConfig\[0\]\.npuMemSize: expected a number above 0, or -1"),
         ({"ModelConfig": [{"worldSize": 1}]}, r"modelWeightPath: this is required"),
         ({"model": {"worldSize": 8, "tp": 2}}, r"mindie\.json: tp 2 x dp 1 x cp 1 is not the worldSize of 8"),
-        ({"model": {"worldSize": 5}}, r"dense-30b\.json: tp 5 does not divide num_attention_heads \(48\)"),
-        ({"model": {"worldSize": 3}}, r"tp 3 does not divide num_key_value_heads \(8\)"),
+        (
+            {"model": {"worldSize": 5}},
+            r"dense-30b\.json: tp 5, from the MindIE .*worldSize, does not divide num_attention_heads \(48\)",
+        ),
+        ({"model": {"worldSize": 3}}, r"tp 3, .* does not divide num_key_value_heads \(8\)"),
+        ({"model": {"worldSize": 8, "sp": 4}}, r"mindie\.json: sp 4 should be 1, or the same as tp 8"),
+        ({"model": {"worldSize": 8, "moe_ep": 4, "moe_tp": 4}}, r"mindie\.json: moe_ep 4 x moe_tp 4 is not the 8"),
     ],
 )
 def test_a_bad_deployment_names_the_file_and_the_key(mindie, parts, message):

@@ -21,6 +21,7 @@ _SIZES = (
     "intermediate_size",
     "num_key_value_heads",
 )
+_NOT_LLAMA = ("num_experts", "n_routed_experts", "num_local_experts", "moe_num_experts", "kv_lora_rank")
 
 
 def build_inventory(raw: dict[str, Any], source: str, assume_llama: bool) -> Inventory:
@@ -54,7 +55,7 @@ def build_inventory(raw: dict[str, Any], source: str, assume_llama: bool) -> Inv
         hidden_size=text.hidden_size,
         heads=heads,
         vocab_size=text.vocab_size,
-        context_length=getattr(text, "max_position_embeddings", None),
+        context_length=_context_length(text),
         weights=weights,
         caches=anatomy.list_caches(model, text, weights, source),
         quantization=_quantization(settings),
@@ -67,12 +68,24 @@ def _native_form(raw: dict[str, Any], source: str, assume_llama: bool) -> tuple[
     model_type = raw.get("model_type")
     if not isinstance(model_type, str):
         raise InputError(f"{source}: the key model_type is missing. Is this a model's config.json?")
+    for key in ("text_config", "quantization_config", "compression_config"):
+        if not isinstance(raw.get(key) or {}, dict):
+            raise InputError(f"{source}: {key} should be a JSON object, and is {raw[key]!r}.")
     is_native = model_type in transformers.CONFIG_MAPPING
-    if not (is_native or model_type in NATIVE_FORM or assume_llama):
-        raise InputError(
-            f"{source}: transformers {transformers.__version__} has no model_type {model_type!r}, and remote "
-            "code is never run. Set assume_llama: true for a labelled estimate."
+    if not (is_native or model_type in NATIVE_FORM):
+        unlike = next(
+            (key for part in (raw, raw.get("text_config") or {}) for key in _NOT_LLAMA if part.get(key)), None
         )
+        if unlike or not assume_llama:
+            cure = (
+                f"It has {unlike}, so a Llama-like estimate would be far off."
+                if unlike
+                else "Set assume_llama: true for a labelled estimate."
+            )
+            raise InputError(
+                f"{source}: transformers {transformers.__version__} has no model_type {model_type!r}, and remote "
+                f"code is never run. {cure}"
+            )
     try:
         native = copy.deepcopy(raw) if is_native else NATIVE_FORM.get(model_type, as_llama)(raw)
     except KeyError as error:
@@ -87,6 +100,9 @@ def _native_form(raw: dict[str, Any], source: str, assume_llama: bool) -> tuple[
                 and (type(part[key]) is not int or part[key] < 1)
             ):
                 raise InputError(f"{source}: {key} should be a whole number above 0, and is {part[key]!r}.")
+        heads, kv_heads = part.get("num_attention_heads"), part.get("num_key_value_heads")
+        if isinstance(heads, int) and isinstance(kv_heads, int) and heads % kv_heads:
+            raise InputError(f"{source}: num_key_value_heads {kv_heads} does not divide num_attention_heads {heads}.")
         if (part.get("num_hidden_layers") or 0) > MAX_LAYERS:
             raise InputError(f"{source}: num_hidden_layers is past the limit of {MAX_LAYERS}.")
     return native, not is_native and model_type not in NATIVE_FORM
@@ -107,4 +123,15 @@ def _quantization(settings: dict[str, Any]) -> dict[str, Any] | None:
     stated = settings.get("quantization_config") or settings.get("compression_config") or {}
     if ascend := settings.get("quantize"):
         return {**stated, "quant_method": "ascend", "scheme": str(ascend).lower()}
+    if algorithm := stated.get("quant_algo"):
+        return {**stated, "quant_method": "modelopt", "scheme": str(algorithm).lower()}
     return stated or None
+
+
+def _context_length(text: Any) -> int | None:
+    """YaRN stretches the context, and a config may still state the length that it was trained on."""
+    stated: int | None = getattr(text, "max_position_embeddings", None)
+    rope = getattr(text, "rope_parameters", None) or {}
+    if stated and rope.get("rope_type") == "yarn":
+        return max(stated, int((rope.get("original_max_position_embeddings") or stated) * (rope.get("factor") or 1)))
+    return stated

@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -15,11 +16,15 @@ from infersweep.core.hub import model_file
 from infersweep.core.jsonfile import read_json_object
 from infersweep.models.inventory import Inventory
 
+_MODELOPT_FILE = "hf_quant_config.json"
+
 
 def config_fingerprint(model: str) -> str | None:
     """For a case's key. A Hugging Face id has none, since planning does not use the network."""
     path = Path(model).expanduser()
-    return fingerprint(path / "config.json" if path.is_dir() else path)
+    path = path / "config.json" if path.is_dir() else path
+    own, beside = fingerprint(path), fingerprint(path.with_name(_MODELOPT_FILE)) if path.name == "config.json" else None
+    return digest([own, beside]) if beside else own
 
 
 def short_name(model: str) -> str:
@@ -35,6 +40,8 @@ def load_inventory(model: str, assume_llama: bool = False) -> Inventory:
     if not path:
         raise InputError(f"{model} has no config.json.")
     raw, adapter = read_json_object(path), _adapter()
+    if path.name == "config.json" and not raw.get("quantization_config"):
+        raw |= _modelopt_settings(model)
     cache = Path(os.environ.get("INFERSWEEP_CACHE_DIR") or Path.home() / ".cache" / "infersweep", "inventories")
     stored = cache / f"{digest([raw, assume_llama, version_of('transformers'), _code_digest()])}.json"
     with suppress(OSError, ValueError):
@@ -45,6 +52,15 @@ def load_inventory(model: str, assume_llama: bool = False) -> Inventory:
     with suppress(OSError):  # A read-only home costs time only.
         write_atomically(stored, adapter.dump_json(inventory))
     return inventory
+
+
+def _modelopt_settings(model: str) -> dict[str, Any]:
+    """NVIDIA's ModelOpt may state a checkpoint's quantization only in a file of its own."""
+    try:
+        path = model_file(model, _MODELOPT_FILE)
+    except InputError:  # Offline, a cached config.json is enough.
+        return {}
+    return {"quantization_config": read_json_object(path).get("quantization", {})} if path else {}
 
 
 @functools.cache

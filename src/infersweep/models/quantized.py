@@ -11,7 +11,7 @@ from infersweep.models.inventory import DTYPE_BYTES, Inventory, Weight
 Settings = dict[str, Any]
 
 _LEFT_ALONE = ("embedding", "head", "router", "vision", "other")
-_SKIP_KEYS = ("modules_to_not_convert", "ignore", "ignored_layers", "llm_int8_skip_modules")
+_SKIP_KEYS = ("modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules", "llm_int8_skip_modules")
 
 
 def bytes_of_weights(inventory: Inventory, dtype: str) -> list[int]:
@@ -94,6 +94,14 @@ def _compressed_tensors(settings: Settings, weight: Weight, n: int, k: int) -> f
     return None
 
 
+def _modelopt(settings: Settings, weight: Weight, n: int, k: int) -> float:
+    if settings["scheme"] == "nvfp4":
+        return n * k / 2 + _groups(n, k, settings.get("group_size") or 16) + 4
+    if settings["scheme"] != "fp8":
+        raise ValueError(f"quant_algo is {settings['quant_algo']!r}, and only FP8 and NVFP4 are covered")
+    return n * k + 4
+
+
 def _ascend(settings: Settings, weight: Weight, n: int, k: int) -> float | None:
     found = re.match(r"w(\d+)a\d+", settings["scheme"])
     if not found and settings["scheme"] != "float":
@@ -108,5 +116,6 @@ _FORMATS: dict[str, Callable[[Settings, Weight, int, int], float | None]] = {
     "fp8": _fp8,
     "mxfp4": _mxfp4,
     "compressed-tensors": _compressed_tensors,
+    "modelopt": _modelopt,
     "ascend": _ascend,
 }

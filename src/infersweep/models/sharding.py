@@ -21,10 +21,10 @@ def valid_tps(inventory: Inventory) -> list[int]:
     return [tp for tp in range(1, _MAX_TP + 1) if not _misfit(inventory, tp)]
 
 
-def require_valid_tp(inventory: Inventory, tp: int) -> None:
+def require_valid_tp(inventory: Inventory, tp: int, origin: str = "") -> None:
     if misfit := _misfit(inventory, tp):
         choices = ", ".join(map(str, valid_tps(inventory)))
-        raise InputError(f"{inventory.source}: tp {tp} does not divide {misfit}. Use a tp of {choices}.")
+        raise InputError(f"{inventory.source}: tp {tp}{origin} does not divide {misfit}. Use a tp of {choices}.")
 
 
 def kv_share(kv_heads: int, tp: int) -> float:
@@ -69,4 +69,7 @@ def _misfit(inventory: Inventory, tp: int) -> str | None:
     if inventory.heads % tp and inventory.kv_elements_per_token:
         return f"num_attention_heads ({inventory.heads})"
     uneven = (cache.kv_heads for cache in inventory.caches if cache.kv_heads % tp and tp % cache.kv_heads)
-    return next((f"num_key_value_heads ({heads})" for heads in uneven), None)
+    if heads := next(uneven, None):
+        return f"num_key_value_heads ({heads})"
+    widths = (weight.matrix[1] for weight in inventory.weights if weight.role == "mlp_out" and weight.matrix)
+    return next((f"intermediate_size ({width})" for width in widths if width % tp), None)

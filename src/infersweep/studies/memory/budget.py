@@ -27,9 +27,13 @@ class Budget:
 
 
 def budget_of(inventory: Inventory, weight_bytes: list[int], deployment: Deployment) -> Budget:
-    shares = (share_per_card(inventory, each, deployment.tp, deployment.expert_cards) for each in inventory.weights)
+    # vLLM and MindIE both spread experts over every card of every replica, with expert parallelism or without.
+    shares = (share_per_card(inventory, each, deployment.tp, deployment.cards) for each in inventory.weights)
     weights = round(sum(size * share for size, share in zip(weight_bytes, shares, strict=True)))
-    card, is_alone = deployment.card, deployment.expert_cards == 1
+    card, is_alone = (
+        deployment.card,
+        (deployment.cards if inventory.experts or deployment.service else deployment.tp) == 1,
+    )
     if card.is_ascend:
         runtime_gib = _ASCEND_RUNTIME_GIB if is_alone else _ASCEND_RUNTIME_WITH_HCCL_GIB
     else:

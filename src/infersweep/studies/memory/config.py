@@ -47,7 +47,7 @@ class Settings(Section):
     dp: _Cards | None = None
     """Data-parallel replicas. Default: 1, or the MindIE config's."""
     ep: _Cards | None = None
-    """Expert parallelism. Above 1, the experts are spread over all tp x dp cards."""
+    """Expert parallelism. It changes the suggested settings: experts are spread over all tp x dp cards either way."""
     nodes: _Cards | None = None
     """For a multi-node MindIE config without `tp`, which does not say how many nodes there are. Default: 2."""
     dtype: Annotated[Literal["float32", "bfloat16", "float16"], BeforeValidator(_dtype_name)] | None = None

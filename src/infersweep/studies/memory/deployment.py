@@ -1,12 +1,14 @@
 """A case with every default filled in."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 from infersweep.core.errors import InputError
 from infersweep.models.devices import find_accelerator
 from infersweep.models.inventory import Inventory
 from infersweep.models.probe import probe
+from infersweep.models.sharding import require_valid_tp
 from infersweep.studies.memory.config import Settings
 from infersweep.studies.memory.mindie import Service
 
@@ -45,16 +47,19 @@ class Deployment:
     def cards(self) -> int:
         return self.tp * self.dp * (self.service.cp if self.service else 1)
 
-    @property
-    def expert_cards(self) -> int:
-        """MindIE spreads experts over every card, by moe_ep or by moe_tp."""
-        return self.cards if self.service or self.ep > 1 else self.tp
+    def at_tp(self, tp: int) -> "Deployment":
+        """ep and sp follow tp, as far as they still divide the cards."""
+        service = self.service and replace(self.service, sp=tp if self.service.sp > 1 else 1)
+        other = replace(self, tp=tp, service=service)
+        return replace(other, ep=math.gcd(self.ep, other.cards))
 
 
 def resolve(spec: dict[str, Any], inventory: Inventory, notes: list[str]) -> Deployment:
     """It adds to `notes` whatever it had to assume or cut."""
     settings = Settings(**spec["settings"])
     service = Service(**spec["service"]) if "service" in spec else None
+    is_from_service = service and service.tp == spec["tp"]
+    require_valid_tp(inventory, spec["tp"], ", from the MindIE config's tp or worldSize," if is_from_service else "")
     card = _card(spec["device"], settings, service, notes)
     dtype = settings.dtype or inventory.dtype
     if dtype == "float32" and not settings.dtype:
@@ -62,7 +67,8 @@ def resolve(spec: dict[str, Any], inventory: Inventory, notes: list[str]) -> Dep
             "The config says float32, and engines usually load such a model in 16 bits. Set dtype if yours does."
         )
     budget_gib = settings.kv_budget_gib or (service and service.kv_budget_gib)
-    input_length, output_length = _lengths(settings, service, notes)
+    max_input_length = settings.max_input_length or (service.max_input_length if service else 8192)
+    input_length, output_length = _lengths(settings, service, max_input_length, notes)
     deployment = Deployment(
         card=card,
         service=service,
@@ -76,11 +82,13 @@ def resolve(spec: dict[str, Any], inventory: Inventory, notes: list[str]) -> Dep
         block_size=settings.block_size or (service.block_size if service else 128 if card.is_ascend else 16),
         input_length=input_length,
         output_length=output_length,
-        max_input_length=settings.max_input_length or (service.max_input_length if service else 8192),
+        max_input_length=max_input_length,
         prefill_tokens=settings.max_prefill_tokens or (service.max_prefill_tokens if service else 8192),
         max_num_seqs=settings.max_num_seqs or (1024 if (card.total_bytes or 0) >= 70 * GIB else 256),
         eager_attention=settings.attention == "eager",
     )
+    if not card.total_bytes:
+        notes.append("No device is given, so the weights are not checked against a card.")
     if deployment.ep > 1 and (
         not inventory.experts or deployment.ep > inventory.experts or deployment.cards % deployment.ep
     ):
@@ -88,7 +96,7 @@ def resolve(spec: dict[str, Any], inventory: Inventory, notes: list[str]) -> Dep
             f"{inventory.source}: ep (moe_ep) {deployment.ep} must divide the {deployment.cards} cards of tp x dp, "
             f"and not exceed the model's {inventory.experts} experts."
         )
-    return deployment
+    return deployment.at_tp(deployment.tp)
 
 
 def _card(device: str, settings: Settings, service: Service | None, notes: list[str]) -> Card:
@@ -113,18 +121,17 @@ def _card(device: str, settings: Settings, service: Service | None, notes: list[
     return Card(name, total_bytes, round((total_bytes or 0) * used_percent / 100), is_ascend, source)
 
 
-def _lengths(settings: Settings, service: Service | None, notes: list[str]) -> tuple[int, int]:
+def _lengths(settings: Settings, service: Service | None, max_input_length: int, notes: list[str]) -> tuple[int, int]:
     prompt, reply = (
         settings.avg_input_length,
         settings.max_output_length or (service.max_iter_times if service else 256),
     )
     if not service:
         return prompt, reply
-    if prompt > service.max_input_length:
-        notes.append(
-            f"avg_input_length {prompt} is cut to the MindIE config's input cap of {service.max_input_length}."
-        )
-        prompt = service.max_input_length
+    cap = max(1, min(max_input_length, service.max_seq_len - 1))
+    if prompt > cap:
+        notes.append(f"avg_input_length {prompt} is cut to the MindIE config's input cap of {cap}.")
+        prompt = cap
     if reply > service.max_iter_times:
         notes.append(f"max_output_length {reply} needs a maxIterTimes above the config's {service.max_iter_times}.")
     if prompt + reply > service.max_seq_len:

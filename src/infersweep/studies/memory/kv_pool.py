@@ -45,7 +45,7 @@ class KvPool:
         self.token_bytes = round(sum(each.count * each.token_bytes for each in self._layers))
         self.block_bytes = round(deployment.block_size * sum(each.charged * each.token_bytes for each in self._layers))
         self.blocks = budget_bytes // self.block_bytes if self.block_bytes else 0
-        self._usable_bytes = (
+        self.usable_bytes = (
             self.blocks * self.block_bytes if self.block_bytes and not self.state_bytes else budget_bytes
         )
 
@@ -64,12 +64,12 @@ class KvPool:
         )
 
     def batch(self, prompt: int, reply: int = 0) -> int:
-        return self._usable_bytes // self.request_bytes(prompt, reply)
+        return self.usable_bytes // self.request_bytes(prompt, reply)
 
     @property
     def longest_context(self) -> int:
         """Of a request that is alone, within the model's own limit."""
         lengths = range(1, (self._context_length or _LONGEST) + 1)
         return bisect.bisect_right(
-            lengths, self._usable_bytes, key=lambda length: self.request_bytes(length, in_prefill=True)
+            lengths, self.usable_bytes, key=lambda length: self.request_bytes(length, in_prefill=True)
         )

@@ -34,6 +34,7 @@ class _Model(_Part):
     cp: _Degree | None = None
     sp: _Degree | None = None
     moe_ep: _Degree | None = Field(None, alias="moe_ep")
+    moe_tp: _Degree | None = Field(None, alias="moe_tp")
 
 
 class _Deployment(_Part):
@@ -106,6 +107,10 @@ def read_service(path: Path, nodes: int | None = None) -> Service:
     tp = model.tp or cards // (dp * cp)
     if tp * dp * cp != cards:
         raise InputError(f"{path}: tp {tp} x dp {dp} x cp {cp} is not the worldSize of {cards}.")
+    if model.sp not in (None, 1, tp):
+        raise InputError(f"{path}: sp {model.sp} should be 1, or the same as tp {tp}.")
+    if model.moe_ep and model.moe_tp and model.moe_ep * model.moe_tp != cards:
+        raise InputError(f"{path}: moe_ep {model.moe_ep} x moe_tp {model.moe_tp} is not the {cards} cards.")
     block_size = backend.older_block_size or schedule.cache_block_size
     if block_size % 16 or block_size > 128:
         notes.append(f"MindIE takes a cacheBlockSize that is a multiple of 16, up to 128. It is {block_size}.")

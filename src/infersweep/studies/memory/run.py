@@ -11,7 +11,6 @@ from infersweep.core.session import RunCase, Workspace
 from infersweep.models.inventory import DTYPE_BYTES, Inventory
 from infersweep.models.loading import load_inventory
 from infersweep.models.quantized import bytes_of_weights
-from infersweep.models.sharding import require_valid_tp
 from infersweep.studies.memory.deployment import GIB, resolve
 from infersweep.studies.memory.sizing import Sizing
 
@@ -23,20 +22,34 @@ def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCas
         yield lambda case: size(case.spec, load(case.spec["model"], case.spec["settings"].get("assume_llama", False)))
 
 
+def _cure(sizing: Sizing, working: Sizing | None) -> str:
+    given, tp = sizing.deployment.given_budget_bytes, sizing.deployment.tp
+    if not working:
+        return "No tp fits. " + (
+            "Raise the KV budget, or give a device."
+            if given and not sizing.budget.room
+            else "Quantize it, or use larger cards."
+        )
+    if given and working.deployment.tp == tp:
+        return (
+            f"The cause is the given KV budget of {given / GIB:g} GiB. It fits at tp {working.deployment.tp} "
+            f"with the {working.kv_budget_bytes / GIB:,.1f} GiB that the card is estimated to leave."
+        )
+    return f"It fits at tp {working.deployment.tp}."
+
+
 def size(spec: dict[str, Any], inventory: Inventory) -> Outcome:
-    require_valid_tp(inventory, spec["tp"])
     notes = [f"A Llama-like estimate: {inventory.model_type!r} is not a known architecture."] * inventory.is_guess
     notes += spec.get("service", {}).get("notes", [])
     deployment = resolve(spec, inventory, notes)
     weight_bytes = bytes_of_weights(inventory, deployment.dtype)
     sizing = Sizing(inventory, weight_bytes, deployment)
-    smallest, budget, pool = sizing.smallest_that_fits(), sizing.budget, sizing.pool
+    smallest, budget, pool = sizing.first_that_fits(), sizing.budget, sizing.pool
+    working = sizing.first_that_fits(prefer_own_tp=True)
     if not sizing.fits:
-        cure = (
-            f"It fits at tp {smallest.deployment.tp}." if smallest else "No tp fits. Quantize it, or use larger cards."
+        notes.append(
+            f"It does not fit: each card is {sizing.shortfall_bytes / GIB:,.2f} GiB short. {_cure(sizing, working)}"
         )
-        notes.append(f"It does not fit: each card is {sizing.shortfall_bytes / GIB:,.2f} GiB short. {cure}")
-    working = sizing if sizing.fits else smallest
     exact: Kind = "estimated" if inventory.is_guess else "computed"
     kind: Kind = exact if deployment.given_budget_bytes else "estimated"
     figures: dict[str, tuple[int, str, Kind]] = {

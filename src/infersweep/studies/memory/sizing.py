@@ -22,16 +22,19 @@ class Sizing:
         # A given budget stands as it is, unless it and the weights alone are more than the card.
         excess = budget.weights + given + card.used_bytes - card.total_bytes if given and card.total_bytes else 0
         prompt, reply = deployment.input_length, deployment.output_length
-        self.fits = excess <= 0 and pool.batch(prompt, reply) > 0
-        self.shortfall_bytes = 0 if self.fits else max(excess, pool.request_bytes(prompt, reply) - room, 1)
+        needed = pool.request_bytes(prompt, reply, in_prefill=True)
+        self.fits = excess <= 0 and needed <= pool.usable_bytes
+        self.shortfall_bytes = 0 if self.fits else max(excess, needed - room, 1)
         self.lower, self.upper = (pool.batch(prompt, reply), pool.batch(prompt)) if self.fits else (0, 0)
         self.longest_context = pool.longest_context if self.fits else 0
 
-    def smallest_that_fits(self) -> "Sizing | None":
+    def first_that_fits(self, prefer_own_tp: bool = False) -> "Sizing | None":
         """A budget that was measured at one tp says nothing about another, so with a card it is estimated."""
         base = self.deployment
-        for tp in valid_tps(self._inventory):
-            other = replace(base, tp=tp, given_budget_bytes=None if base.card.total_bytes else base.given_budget_bytes)
+        for tp in [base.tp] * prefer_own_tp + valid_tps(self._inventory):
+            other = replace(
+                base.at_tp(tp), given_budget_bytes=None if base.card.total_bytes else base.given_budget_bytes
+            )
             sizing = self if tp == base.tp and self.fits else Sizing(self._inventory, self._weight_bytes, other)
             if sizing.fits:
                 return sizing
@@ -42,6 +45,15 @@ class Sizing:
         if not self.fits:
             return []
         limit, notes = self._inventory.context_length, []
+        card, budget = deployment.card, self.budget
+        taken = budget.weights + budget.activations + budget.runtime + card.used_bytes + self.kv_budget_bytes
+        if card.total_bytes and taken > card.total_bytes:
+            notes.append(
+                f"With the estimated activations and runtime, the given KV budget is "
+                f"{(taken - card.total_bytes) / GIB:,.2f} GiB more than the card has left."
+            )
+        if deployment.kv_dtype == "int8":
+            notes.append("An int8 KV cache needs a checkpoint with KV scales. No setting alone turns it on.")
         if service and service.max_batch_size > self.lower:
             notes.append(
                 f"maxBatchSize {service.max_batch_size:,} cannot be met at full length: {self.lower:,} requests fit."
@@ -85,7 +97,7 @@ class Sizing:
             "tensor-parallel-size": deployment.tp,
             "data-parallel-size": deployment.dp if deployment.dp > 1 else None,
             "dtype": deployment.dtype,
-            "kv-cache-dtype": deployment.kv_dtype if deployment.kv_dtype != deployment.dtype else None,
+            "kv-cache-dtype": None if deployment.kv_dtype in (deployment.dtype, "int8") else deployment.kv_dtype,
             "gpu-memory-utilization": deployment.fraction,
             "block-size": deployment.block_size,
             "max-model-len": length,
@@ -94,9 +106,12 @@ class Sizing:
         }
         words = [word for flag, value in vllm.items() if value for word in (f"--{flag}", str(value))]
         words += ["--enable-expert-parallel"] * (deployment.ep > 1)
+        if deployment.ep > 1:
+            mindie |= {"moe_ep": deployment.ep, "moe_tp": deployment.cards // deployment.ep}
+        if service:
+            mindie |= {key: value for key, value in (("cp", service.cp), ("sp", service.sp)) if value > 1}
+        for_ascend = {"mindie": mindie, "mindie_environment": {"NPU_MEMORY_FRACTION": deployment.fraction}}
         return {
-            "mindie": mindie
-            | ({"moe_ep": deployment.ep, "moe_tp": deployment.cards // deployment.ep} if deployment.ep > 1 else {}),
-            "mindie_environment": {"NPU_MEMORY_FRACTION": deployment.fraction},
+            **(for_ascend if deployment.card.is_ascend or deployment.card.source in ("", "device_memory_mb") else {}),
             "vllm": shlex.join(["vllm", "serve", model.removesuffix("/config.json"), *words]),
         }

@@ -91,9 +91,7 @@ def describe(results: Sequence[Result]) -> str:
         lines += [text_table(shown, columns), ""]
     lines += [f"{row['title']}: {row['note'] or row['reason']}" for row in table if row["note"] or row["reason"]]
     if settings := next((row["working_settings"] for row in good if row["working_settings"]), None):
-        lines += [
-            "Settings that would work for the first:",
-            f"  {settings['vllm']}",
-            f"  MindIE: {json.dumps(settings['mindie'])}",
-        ]
+        lines += ["Settings that would work for the first:", f"  {settings['vllm']}"]
+        if "mindie" in settings:
+            lines.append(f"  MindIE: {json.dumps(settings['mindie'])}")
     return "\n".join(lines) + "\n"
