@@ -72,20 +72,12 @@ def _native_form(raw: dict[str, Any], source: str, assume_llama: bool) -> tuple[
         if not isinstance(raw.get(key) or {}, dict):
             raise InputError(f"{source}: {key} should be a JSON object, and is {raw[key]!r}.")
     is_native = model_type in transformers.CONFIG_MAPPING
-    if not (is_native or model_type in NATIVE_FORM):
-        unlike = next(
-            (key for part in (raw, raw.get("text_config") or {}) for key in _NOT_LLAMA if part.get(key)), None
+    is_guess = not is_native and model_type not in NATIVE_FORM
+    if is_guess and (objection := _objection_to_guessing(raw, assume_llama)):
+        raise InputError(
+            f"{source}: transformers {transformers.__version__} has no model_type {model_type!r}, and remote "
+            f"code is never run. {objection}"
         )
-        if unlike or not assume_llama:
-            cure = (
-                f"It has {unlike}, so a Llama-like estimate would be far off."
-                if unlike
-                else "Set assume_llama: true for a labelled estimate."
-            )
-            raise InputError(
-                f"{source}: transformers {transformers.__version__} has no model_type {model_type!r}, and remote "
-                f"code is never run. {cure}"
-            )
     try:
         native = copy.deepcopy(raw) if is_native else NATIVE_FORM.get(model_type, as_llama)(raw)
     except KeyError as error:
@@ -105,7 +97,14 @@ def _native_form(raw: dict[str, Any], source: str, assume_llama: bool) -> tuple[
             raise InputError(f"{source}: num_key_value_heads {kv_heads} does not divide num_attention_heads {heads}.")
         if (part.get("num_hidden_layers") or 0) > MAX_LAYERS:
             raise InputError(f"{source}: num_hidden_layers is past the limit of {MAX_LAYERS}.")
-    return native, not is_native and model_type not in NATIVE_FORM
+    return native, is_guess
+
+
+def _objection_to_guessing(raw: dict[str, Any], assume_llama: bool) -> str | None:
+    parts = (raw, raw.get("text_config") or {})
+    if unlike := next((key for part in parts for key in _NOT_LLAMA if part.get(key)), None):
+        return f"It has {unlike}, so a Llama-like estimate would be far off."
+    return None if assume_llama else "Set assume_llama: true for a labelled estimate."
 
 
 def _require_sizes(given: dict[str, Any], config: Any, source: str) -> None:

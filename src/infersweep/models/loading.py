@@ -23,7 +23,8 @@ def config_fingerprint(model: str) -> str | None:
     """For a case's key. A Hugging Face id has none, since planning does not use the network."""
     path = Path(model).expanduser()
     path = path / "config.json" if path.is_dir() else path
-    own, beside = fingerprint(path), fingerprint(path.with_name(_MODELOPT_FILE)) if path.name == "config.json" else None
+    own = fingerprint(path)
+    beside = fingerprint(path.with_name(_MODELOPT_FILE)) if path.name == "config.json" else None
     return digest([own, beside]) if beside else own
 
 

@@ -30,10 +30,9 @@ def budget_of(inventory: Inventory, weight_bytes: list[int], deployment: Deploym
     # vLLM and MindIE both spread experts over every card of every replica, with expert parallelism or without.
     shares = (share_per_card(inventory, each, deployment.tp, deployment.cards) for each in inventory.weights)
     weights = round(sum(size * share for size, share in zip(weight_bytes, shares, strict=True)))
-    card, is_alone = (
-        deployment.card,
-        (deployment.cards if inventory.experts or deployment.service else deployment.tp) == 1,
-    )
+    card = deployment.card
+    linked_cards = deployment.cards if inventory.experts or deployment.service else deployment.tp
+    is_alone = linked_cards == 1
     if card.is_ascend:
         runtime_gib = _ASCEND_RUNTIME_GIB if is_alone else _ASCEND_RUNTIME_WITH_HCCL_GIB
     else:
