@@ -20,6 +20,7 @@ TEXT = "machine: café\nsizes: [1, 2]\n"
         TEXT.replace("\n", "\r\n").encode(),
         gzip.compress(TEXT.encode()),
     ],
+    ids=range(9),  # gzip's bytes hold the time, and parallel workers must collect the same ids.
 )
 def test_yaml_reads_the_same_however_it_was_saved(tmp_path, content):
     (tmp_path / "file").write_bytes(content)

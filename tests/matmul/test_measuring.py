@@ -8,9 +8,10 @@ import torch
 from PIL import Image
 from support import QUICK, matmul_config, measure, read_table
 
+from infersweep.core.devices import Device
 from infersweep.core.errors import CaseFailed
 from infersweep.recipes.names import parse_recipe
-from infersweep.studies.matmul import accuracy, comparisons
+from infersweep.studies.matmul import accuracy, comparisons, profiling
 
 K = N = 1024
 # Bits for each weight, from each format's definition, and SQNR in dB from separate runs of torchao on Gaussian weights.
@@ -56,7 +57,7 @@ def folder(tmp_path_factory):
         entry("misfit", [1, 576, 576], ["int4wo-128"]),
         entry("compiled", [4, 256, 128], ["int8wo"], use_torch_compile=True),
         entry(HOSTILE, [4, 256, 128], ["baseline", "int8wo"], model_type="ln_linear_gelu", enable_profiler=True),
-        entry("memory", [4, 256, 128], ["baseline"], enable_memory_profiler=True),
+        entry("memory", [4, 256, 128], ["baseline"], enable_memory_profiler=True, high_precision_dtype="float32"),
     ]
     measure(folder, {"model_params": entries, "timing": QUICK})
     return folder / "results"
@@ -131,8 +132,19 @@ def test_profiles_hold_three_calls_and_the_peak_is_the_output(folder):
     trace = json.loads((folder / rows_of(folder, HOSTILE)[0]["profiler_json_path"]).read_text())
     assert sum(event.get("name") == "aten::linear" for event in trace["traceEvents"]) == 3
     (row,) = rows_of(folder, "memory")
-    assert 4 * 128 * 2 <= int(row["peak_memory_bytes"]) < 256 * 128 * 2
+    # In float32, since some CPUs' bfloat16 kernels also hold a repacked copy of the weight.
+    assert 4 * 128 * 4 <= int(row["peak_memory_bytes"]) < 256 * 128 * 4
     assert (folder / row["memory_profile_path"]).exists()
+
+
+def test_the_peak_is_the_most_that_a_call_holds_at_once(tmp_path):
+    def call():
+        held = torch.empty(1024, dtype=torch.uint8)
+        for size_bytes in (4096, 2048):
+            torch.empty(size_bytes, dtype=torch.uint8)
+        return held
+
+    assert profiling.save_memory_profile(call, Device("cpu", "any"), tmp_path) == 1024 + 4096
 
 
 def test_every_entry_with_a_figure_has_its_four_plots(folder):
