@@ -45,4 +45,4 @@ lock: setup
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable '.[torch,nvidia,aiconfigurator,dev]'
 	{ echo '# Made by `make lock`.'; $(BIN)/python -m pip freeze --exclude-editable \
 		| grep -Ev '^(cuda-|triton=|nvidia-(cu|nccl|nv))' | sed -e 's/+[a-z0-9]*$$//' \
-		-e '/^aiconfigurator/s/$$/ ; python_version < "3.14"/'; } > requirements.lock
+		-e '/^\(aiconfigurator\|backports.zstd\)/s/$$/ ; python_version < "3.14"/'; } > requirements.lock

@@ -4,7 +4,7 @@ import sys
 # In a checkout, run the code beside this file and not an installed copy.
 sys.path.insert(0, f"{workflow.current_basedir}/src")
 
-from infersweep.wiring import Pipeline
+from infersweep.orchestration.snakemake.pipeline import Pipeline
 
 pipeline = Pipeline(workflow, config, str(workflow.current_basedir))
 

@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python=3.11
   - aiohttp>=3.11
+  - charset-normalizer>=3.4
   - jinja2>=3.1.6
   - matplotlib-base>=3.9
   - numpy>=2
@@ -15,6 +16,7 @@ dependencies:
   - pyarrow>=17
   - pydantic>=2.9,<3
   - pyyaml>=6
+  - rich>=13
   - pip
   # conda-forge has no Snakemake, and torchao needs the torch that it was built for.
   - pip:
@@ -24,6 +26,7 @@ dependencies:
       - transformers[serving]==5.27.1
       - huggingface-hub>=1
       - tokenizers>=0.21
+      - xopen>=2
       - nvidia-ml-py>=12.535
       - snakemake>=9.27,<10
       - snakemake-executor-plugin-slurm>=2.8,<3

@@ -10,8 +10,8 @@ import time
 import torch
 import transformers
 
-from infersweep.core.torch_devices import leased_device
-from infersweep.studies.serving.config import Estimate
+from infersweep.measuring.torch_devices import leased_device
+from infersweep.studies.serving.config import EstimateSettings
 from infersweep.studies.serving.layer_estimates import Layers
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-160m")
@@ -28,7 +28,7 @@ def whole_ms(model: transformers.PreTrainedModel, isl: int) -> float:
 def median_error(name: str) -> float:
     model, errors = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), []
     with leased_device("cpu") as device:
-        estimator = Layers(name, Estimate(backend="layer", dtype="float32"), device, samples=6)
+        estimator = Layers(name, EstimateSettings(backend="layer", dtype="float32"), device, samples=6)
         for isl in LENGTHS:
             whole_ms(model, isl)
             turns = [(estimator.prefill(isl).metrics["ttft_ms"].value, whole_ms(model, isl)) for _ in range(TURNS)]

@@ -12,7 +12,7 @@ from process import cost_of, read_table
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from quirky_server import MODEL, Quirky, serving, write_tokenizer
 
-from infersweep.core.tables import write_table
+from infersweep.outputs.tables import write_table
 from infersweep.studies.opdumps.config import Synthetic
 from infersweep.studies.opdumps.synthetic import write_synthetic
 

@@ -3,7 +3,7 @@
 import csv
 
 from infersweep.studies.opdumps.analysis import Analysis
-from infersweep.studies.opdumps.config import Entry
+from infersweep.studies.opdumps.config import DumpEntry
 from infersweep.studies.opdumps.dump import read_dump
 
 HEADINGS = {
@@ -41,7 +41,7 @@ def write_dump(path, rows):
 
 
 def analyse(*paths, **keys):
-    entry = Entry(name="test", path=list(paths), **keys)
+    entry = DumpEntry(name="test", path=list(paths), **keys)
     return Analysis(read_dump(entry.path, entry.start_signpost, entry.end_signpost), entry)
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import yaml
 
-from infersweep import jobs
 from infersweep.cli import main
 from infersweep.config import parse_config
-from infersweep.plan import make_plan
+from infersweep.orchestration import jobs
+from infersweep.orchestration.plan import make_plan
 
 ROOT = Path(__file__).resolve().parents[1]
 QUICK = {"max_time_s": 0.02}

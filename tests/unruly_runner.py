@@ -8,8 +8,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from infersweep.core.errors import CaseFailed, CaseSkipped
-from infersweep.core.records import Metric, Outcome
+from infersweep.errors import CaseFailed, CaseSkipped
+from infersweep.records.record import Metric, Outcome
 
 
 @contextmanager

@@ -12,18 +12,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from infersweep import __version__, jobs, project
+from infersweep import __version__, project
+from infersweep.compare import comparison
+from infersweep.compare.config import Compare, results_folder
 from infersweep.config import load_config, parse_config
-from infersweep.core.errors import InputError, disk_trouble
-from infersweep.core.records import Result
-from infersweep.core.schema import Section, validate
-from infersweep.decisions import Compare, results_folder
-from infersweep.plan import make_plan
-from infersweep.report import comparison
-from infersweep.report.results import load_results
-from infersweep.studies.memory.config import Entry as MemoryEntry
+from infersweep.errors import InputError, disk_trouble
+from infersweep.inputs.schema import Section, validate
+from infersweep.orchestration import jobs
+from infersweep.orchestration.jobs import load_results
+from infersweep.orchestration.plan import make_plan
+from infersweep.records.record import Result
+from infersweep.studies.memory.config import MemoryEntry
 from infersweep.studies.memory.table import describe as describe_memory
-from infersweep.studies.opdumps.config import Entry as OpdumpsEntry
+from infersweep.studies.opdumps.config import DumpEntry
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -83,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
 
     opdump = commands.add_parser("opdump", help="analyse a Tenstorrent ops_perf_results CSV")
     opdump.add_argument("path", type=Path, nargs="+", metavar="FILE", help="the dump, or one for each host")
-    _add_entry_options(opdump, OpdumpsEntry, leave_out=("path", "synthetic"))
+    _add_entry_options(opdump, DumpEntry, leave_out=("path", "synthetic"))
     opdump.set_defaults(action=_opdump)
 
     memory = commands.add_parser("memory", help="say whether a model fits a card, and at what batch size")
@@ -133,7 +134,7 @@ def _compare(arguments: argparse.Namespace) -> int:
 
 
 def _opdump(arguments: argparse.Namespace) -> int:
-    entry = _given(arguments, OpdumpsEntry) | {"name": arguments.name or arguments.path[0].name.partition(".csv")[0]}
+    entry = _given(arguments, DumpEntry) | {"name": arguments.name or arguments.path[0].name.partition(".csv")[0]}
     with _answer("opdumps", entry, arguments) as (results, failed):
         if results[0].record.status != "ok":
             raise InputError(results[0].record.reason)

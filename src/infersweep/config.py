@@ -7,16 +7,17 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, field_validator
 
 from infersweep import studies
-from infersweep.core.errors import InputError
-from infersweep.core.schema import Name, Section, as_list, require_unique_names, validate
-from infersweep.core.yamlfile import read_yaml
-from infersweep.decisions import Advise, Compare
-from infersweep.studies.generate.config import Entry as GenerateEntry
+from infersweep.advice.config import Advise
+from infersweep.compare.config import Compare
+from infersweep.errors import InputError
+from infersweep.inputs.schema import Name, Section, as_list, require_unique_names, validate
+from infersweep.inputs.yaml_files import read_yaml
+from infersweep.studies.generate.config import GenerateEntry
 from infersweep.studies.leaderboard.config import Leaderboard
 from infersweep.studies.matmul.config import Matmul
-from infersweep.studies.memory.config import Entry as MemoryEntry
-from infersweep.studies.opdumps.config import Entry as OpdumpsEntry
-from infersweep.studies.serving.config import Entry as ServingEntry
+from infersweep.studies.memory.config import MemoryEntry
+from infersweep.studies.opdumps.config import DumpEntry
+from infersweep.studies.serving.config import ServingEntry
 
 
 def _uniquely_named(entries: list[Any]) -> list[Any]:
@@ -35,7 +36,7 @@ class Config(Section):
     serving: Annotated[list[ServingEntry], BeforeValidator(as_list), AfterValidator(_uniquely_named)] | None = None
     """Sweeps of OpenAI-compatible servers."""
 
-    opdumps: Annotated[list[OpdumpsEntry], BeforeValidator(as_list), AfterValidator(_uniquely_named)] | None = None
+    opdumps: Annotated[list[DumpEntry], BeforeValidator(as_list), AfterValidator(_uniquely_named)] | None = None
     """Tenstorrent profiler dumps."""
 
     memory: Annotated[list[MemoryEntry], BeforeValidator(as_list), AfterValidator(_uniquely_named)] | None = None

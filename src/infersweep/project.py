@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from infersweep import SNAKEFILE
-from infersweep.core.errors import InputError
-from infersweep.core.yamlfile import read_yaml
+from infersweep.errors import InputError
+from infersweep.inputs.yaml_files import read_yaml
 
 CONFIG_VARIABLE = "INFERSWEEP_RUN_CONFIG"
 """How `infersweep run` names its config. Snakemake's own reader takes only UTF-8, and has no limits."""

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from infersweep.config import Config
-from infersweep.core.schema import models_in
+from infersweep.inputs.schema import models_in
 
 _INTRODUCTION = """\
 # Config reference

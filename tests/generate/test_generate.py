@@ -7,7 +7,7 @@ import transformers
 from boards import QUANTIZATION
 from support import read_table, run_inline
 
-from infersweep.core.devices import Device
+from infersweep.measuring.devices import Device
 from infersweep.studies.generate import meters, quality
 from infersweep.studies.generate.speed import Generations
 

@@ -7,7 +7,7 @@ import pytest
 from boards import KERNEL, MODEL, NAME, QUANTIZATION, RAW, SCORE, SPEED, benchmark, rank, rank_runs, raw_csv
 from support import read_table, run_inline
 
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 
 OOM = 'Traceback (most recent call last):\n  File "a.py", line 1\ntorch.cuda.OutOfMemoryError: CUDA out of memory.\n'
 

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 from support import QUICK, matmul_config, measure, read_table
 
-from infersweep.core.devices import Device
-from infersweep.core.errors import CaseFailed
+from infersweep.errors import CaseFailed
+from infersweep.measuring.devices import Device
 from infersweep.recipes.names import parse_recipe
 from infersweep.studies.matmul import accuracy, comparisons, profiling
 

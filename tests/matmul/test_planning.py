@@ -6,8 +6,8 @@ import yaml
 from support import ROOT, matmul_config
 
 from infersweep.config import load_config, parse_config
-from infersweep.core.errors import InputError
-from infersweep.plan import make_plan
+from infersweep.errors import InputError
+from infersweep.orchestration.plan import make_plan
 from infersweep.studies.matmul.cases import expand, pair_recipes
 from infersweep.studies.matmul.shapes import ShapeSource
 
@@ -108,7 +108,7 @@ def test_a_key_follows_what_is_measured_and_nothing_else(monkeypatch):
         key(device="cuda"),
         key(model_type="ln_linear"),
     }
-    monkeypatch.setattr("infersweep.core.host.version_of", lambda package: "0.0")
+    monkeypatch.setattr("infersweep.execution.host.version_of", lambda package: "0.0")
     others.add(key(top={"machine": "upgraded"}))
     assert len(same) == 1
     assert len(same | others) == 6

@@ -3,7 +3,7 @@ import json
 import pytest
 from support import measure, read_table
 
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 from infersweep.models.loading import config_fingerprint, load_inventory
 from infersweep.models.quantized import bytes_of_weights
 from infersweep.models.sharding import projections

@@ -8,7 +8,7 @@ from support import ROOT, read_table
 
 from infersweep.cli import main
 from infersweep.config import parse_config
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 from infersweep.models.loading import load_inventory
 from infersweep.models.probe import probe
 from infersweep.studies.memory.cases import expand

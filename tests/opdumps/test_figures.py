@@ -5,7 +5,7 @@ import math
 import pytest
 from dumps import analyse, op, ops, write_dump
 
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 
 
 def merged(analysis):

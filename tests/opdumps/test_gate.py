@@ -5,7 +5,7 @@ from dumps import op, ops, write_dump
 from support import read_table, records, snakemake
 
 from infersweep.cli import main
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 from infersweep.studies.opdumps.gate import read_targets
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from dumps import layout, op, ops, signpost
 
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 from infersweep.studies.opdumps.repeats import Sequence
 
 L = "abcdefghij"

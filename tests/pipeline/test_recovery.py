@@ -14,9 +14,9 @@ import pytest
 from every_study import computed_rows, light_config
 from support import records, run_inline, snakemake, snakemake_command, write_config
 
-from infersweep import jobs
 from infersweep.config import parse_config
-from infersweep.plan import make_plan
+from infersweep.orchestration import jobs
+from infersweep.orchestration.plan import make_plan
 
 KILLS = int(os.environ.get("INFERSWEEP_KILLS", "3"))
 

@@ -1,8 +1,8 @@
 import pytest
 
-from infersweep.core.cases import Demand, Shard
-from infersweep.resources import Request
-from infersweep.slurm import Partition, parse_partition
+from infersweep.orchestration.snakemake.resources import Request
+from infersweep.orchestration.snakemake.slurm import Partition, parse_partition
+from infersweep.records.cases import Demand, Shard
 
 SINFO = """debug* 30:00 64000 (null)
 gpu 1-12:00:00 250000+ gpu:a100:4

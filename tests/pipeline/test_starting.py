@@ -10,7 +10,7 @@ from support import ROOT, matmul_config, read_table, snakemake, write_config
 
 from infersweep.cli import main
 from infersweep.config import load_config
-from infersweep.core.leases import claim_output
+from infersweep.execution.leases import claim_output
 from infersweep.reference import generated_files
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from infersweep.core.devices import Device
-from infersweep.core.errors import CaseSkipped
+from infersweep.errors import CaseSkipped
+from infersweep.measuring.devices import Device
 from infersweep.recipes.kernels import KERNELS, choose_kernel, require_fit, require_rows_fit
 from infersweep.recipes.names import FORMS, parse_recipe, parse_sparsity
 

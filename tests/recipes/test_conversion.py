@@ -6,8 +6,8 @@ import torch
 import torchao
 from torch import nn
 
-from infersweep.core.devices import Device
-from infersweep.core.errors import CaseFailed
+from infersweep.errors import CaseFailed
+from infersweep.measuring.devices import Device
 from infersweep.recipes.configs import torchao_config
 from infersweep.recipes.convert import convert_
 from infersweep.recipes.kernels import KERNELS, choose_kernel

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from support import read_table
 
-from infersweep import jobs
 from infersweep.cli import main
 from infersweep.config import load_config
-from infersweep.core import host
-from infersweep.core.store import read_record
-from infersweep.plan import make_plan
+from infersweep.execution import host
+from infersweep.orchestration import jobs
+from infersweep.orchestration.plan import make_plan
+from infersweep.records.store import read_record
 from infersweep.studies.matmul import cases as matmul_cases
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*"))

@@ -3,9 +3,9 @@
 import pytest
 from support import read_table
 
-from infersweep.core.tables import write_table
-from infersweep.decisions import Advise
-from infersweep.report.advice import advise
+from infersweep.advice.config import Advise
+from infersweep.advice.table import advise
+from infersweep.outputs.tables import write_table
 from infersweep.studies.matmul.table import COLUMNS as MATMUL
 from infersweep.studies.serving.table import COLUMNS as SERVING
 

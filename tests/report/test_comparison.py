@@ -5,7 +5,7 @@ from quirky_server import MODEL, Quirky, serving, write_tokenizer
 from support import read_table, run_inline
 
 from infersweep.cli import main
-from infersweep.core.tables import write_table
+from infersweep.outputs.tables import write_table
 from infersweep.report.results import COLUMNS
 from infersweep.studies.opdumps.config import Synthetic
 from infersweep.studies.opdumps.synthetic import write_synthetic

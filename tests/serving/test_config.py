@@ -1,7 +1,7 @@
 import pytest
 
 from infersweep.config import parse_config
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 from infersweep.studies.serving.cases import expand
 
 

@@ -9,10 +9,10 @@ from quirky_server import Quirky, serving
 from support import ROOT, read_table, run_inline
 
 from infersweep.config import parse_config
-from infersweep.core.devices import Device
-from infersweep.core.errors import InputError
-from infersweep.models.devices import CATALOGUE
-from infersweep.studies.serving.config import Estimate
+from infersweep.errors import InputError
+from infersweep.measuring.devices import Device
+from infersweep.models.catalogue import CATALOGUE
+from infersweep.studies.serving.config import EstimateSettings
 from infersweep.studies.serving.layer_estimates import Layers
 from infersweep.studies.serving.roofline_estimates import Roofline
 
@@ -28,7 +28,7 @@ def saved(folder, model_type="llama", **sizes):
 
 
 def roofline(model, **settings):
-    return Roofline(str(model), Estimate(backend="roofline", **settings))
+    return Roofline(str(model), EstimateSettings(backend="roofline", **settings))
 
 
 def ms(outcome):
@@ -77,7 +77,7 @@ def test_every_catalogue_device_has_a_floor_and_idle_experts_cost_nothing(tmp_pa
 )
 def test_layers_of_each_kind_are_projected_to_the_full_depth(tmp_path, monkeypatch, model_type, sizes, costs):
     """On a clock that only the layers move, each by its own number of milliseconds."""
-    settings = Estimate(backend="layer", dtype="float32", recipe="int8wo")
+    settings = EstimateSettings(backend="layer", dtype="float32", recipe="int8wo")
     estimator, now_s = Layers(saved(tmp_path, model_type, **sizes), settings, Device("cpu", "test"), 2), [0.0]
     model = estimator._skeleton.model
     layers = next(each for each in model.modules() if isinstance(each, torch.nn.ModuleList))

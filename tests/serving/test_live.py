@@ -8,11 +8,11 @@ import pytest
 import trustme
 from quirky_server import TEMPLATE_TOKENS, Quirky, serving
 
-from infersweep.core.errors import CaseFailed, InputError
-from infersweep.core.session import Workspace
+from infersweep.errors import CaseFailed, InputError
+from infersweep.execution.worker import Workspace
 from infersweep.studies.serving import client
 from infersweep.studies.serving.cases import expand
-from infersweep.studies.serving.config import Entry
+from infersweep.studies.serving.config import ServingEntry
 from infersweep.studies.serving.run import open_session
 
 pytestmark = pytest.mark.alone
@@ -25,7 +25,7 @@ def session(basics, tmp_path):
     @contextmanager
     def opened(url, **keys):
         (shard,) = expand(
-            [Entry(**basics | {"url": url, "isl": [50], "samples": 3, "warmup": 0} | keys)], "local"
+            [ServingEntry(**basics | {"url": url, "isl": [50], "samples": 3, "warmup": 0} | keys)], "local"
         ).shards
         with open_session(shard.setup, Workspace(None, tmp_path / "log", 0)) as run:
             yield lambda number=0: run(shard.cases[number])

@@ -1,6 +1,6 @@
 """Runs one shard's cases in a supervised worker."""
 
-from infersweep.launcher import run_job
+from infersweep.orchestration.launcher import run_job
 
 if __name__ == "__main__":
     run_job("measure")

@@ -1,6 +1,6 @@
 """Draws one study's plots."""
 
-from infersweep.launcher import run_job
+from infersweep.orchestration.launcher import run_job
 
 if __name__ == "__main__":
     run_job("plot")

@@ -1,6 +1,6 @@
 """Writes results.csv, the resolved config and the summary."""
 
-from infersweep.launcher import run_job
+from infersweep.orchestration.launcher import run_job
 
 if __name__ == "__main__":
     run_job("report")

@@ -1,6 +1,6 @@
 """Writes one study's tables."""
 
-from infersweep.launcher import run_job
+from infersweep.orchestration.launcher import run_job
 
 if __name__ == "__main__":
     run_job("tabulate")

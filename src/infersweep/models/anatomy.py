@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 from infersweep.models.inventory import LayerCache, Role, Weight
 
 _NOT_LANGUAGE = re.compile(r"vision|visual|audio|projector|mm_|image_|connector|embed_vision")

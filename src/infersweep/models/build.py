@@ -9,7 +9,7 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 from infersweep.models import anatomy
 from infersweep.models.inventory import Inventory
 from infersweep.models.legacy import NATIVE_FORM, as_llama

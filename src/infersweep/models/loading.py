@@ -10,12 +10,13 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from infersweep.core.errors import InputError
-from infersweep.core.files import digest, digest_bytes, fingerprint, write_atomically
-from infersweep.core.host import version_of
-from infersweep.core.hub import model_file
-from infersweep.core.jsonfile import read_json_object
+from infersweep.errors import InputError
+from infersweep.execution.host import version_of
+from infersweep.inputs.fingerprints import digest, digest_bytes, fingerprint
+from infersweep.inputs.hub import model_file
+from infersweep.inputs.json_files import read_json_object
 from infersweep.models.inventory import Inventory
+from infersweep.outputs.files import write_atomically
 
 MAX_LAYERS = 1000
 _LAYER_COUNTS = ("num_hidden_layers", "num_layers", "n_layer", "n_layers", "depth")

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from infersweep.core.errors import CaseFailed
+from infersweep.errors import CaseFailed
 
 _CURE = "Name a catalogue device, or give device_memory_mb."
 

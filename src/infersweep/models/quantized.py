@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 from infersweep.models.inventory import DTYPE_BYTES, Inventory, Weight
 
 Settings = dict[str, Any]

@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 from infersweep.models.inventory import Inventory, Weight
 
 _WHOLE_ON_EACH_CARD = ("latent", "router", "vision", "other")

@@ -10,7 +10,7 @@ import torch
 import transformers
 from torch import nn
 
-from infersweep.core.errors import CaseFailed
+from infersweep.errors import CaseFailed
 from infersweep.models.build import native_config
 from infersweep.models.loading import read_config
 

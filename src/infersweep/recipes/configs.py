@@ -8,7 +8,7 @@ from torchao import quantization as ao
 from torchao.quantization.quantize_.common import KernelPreference
 from torchao.quantization.quantize_.workflows import Float8PackingFormat, Int4ChooseQParamsAlgorithm, Int4PackingFormat
 
-from infersweep.core.host import version_of
+from infersweep.execution.host import version_of
 from infersweep.recipes.kernels import Kernel
 from infersweep.recipes.names import Recipe
 

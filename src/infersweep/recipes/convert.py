@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torchao.quantization import quantize_
 
-from infersweep.core.errors import CaseFailed, CaseSkipped
+from infersweep.errors import CaseFailed, CaseSkipped
 from infersweep.recipes.configs import torchao_config
 from infersweep.recipes.kernels import Kernel
 from infersweep.recipes.names import Recipe, Sparsity

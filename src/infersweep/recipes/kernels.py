@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from infersweep.core.devices import Device
-from infersweep.core.errors import CaseSkipped
-from infersweep.core.host import version_of
+from infersweep.errors import CaseSkipped
+from infersweep.execution.host import version_of
+from infersweep.measuring.devices import Device
 from infersweep.recipes.names import Recipe, Sparsity
 
 # Their presence changes what some recipes do, so it is part of those cases' keys.

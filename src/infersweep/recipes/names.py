@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from infersweep.core.schema import nearest
+from infersweep.inputs.schema import nearest
 
 
 @dataclass(frozen=True)

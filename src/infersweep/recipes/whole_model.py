@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 from transformers.pytorch_utils import Conv1D
 
-from infersweep.core.errors import CaseSkipped
+from infersweep.errors import CaseSkipped
 from infersweep.recipes.convert import convert_
 from infersweep.recipes.kernels import Kernel, require_fit
 from infersweep.recipes.names import Recipe

@@ -13,9 +13,9 @@ import jinja2
 from PIL import Image
 
 from infersweep import __version__
-from infersweep.core.files import slug
-from infersweep.core.records import Record, Result
-from infersweep.report.digest import Digest, count_cases
+from infersweep.outputs.files import slug
+from infersweep.records.record import Record, Result
+from infersweep.report.overview import Overview, count_cases
 from infersweep.report.views import TITLES, VIEWS, table_data
 
 MAX_PLOTS = 24
@@ -31,7 +31,7 @@ class _Plot:
     data: str
 
 
-def render(digest: Digest, tables: Mapping[str, Path], plots: Mapping[str, Sequence[Path]], config: str) -> str:
+def render(digest: Overview, tables: Mapping[str, Path], plots: Mapping[str, Sequence[Path]], config: str) -> str:
     """`tables` has each topic's folder of tables."""
     script, environment = (
         (_HERE / "report.js").read_text("utf-8"),
@@ -86,7 +86,7 @@ def _plot(path: Path) -> _Plot:
         return _Plot(path.name, image.info.get("Title", ""), *image.size, base64.b64encode(path.read_bytes()).decode())
 
 
-def _provenance(digest: Digest) -> Iterator[dict[str, Any]]:
+def _provenance(digest: Overview) -> Iterator[dict[str, Any]]:
     groups: defaultdict[tuple[str, ...], list[Record]] = defaultdict(list)
     for record in (result.record for result in digest.everything):
         versions = ", ".join([record.tool, *(f"{name} {each}" for name, each in record.versions.items() if each)])

@@ -3,13 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from infersweep import studies
-from infersweep.core.errors import InputError
-from infersweep.core.receipts import Receipt
-from infersweep.core.records import Result, Results, follow_ups
-from infersweep.core.store import read_record
-from infersweep.core.tables import Row, common_cells, write_table
-from infersweep.plan import StudyJob
+from infersweep.outputs.tables import Row, write_table
+from infersweep.records.cells import common_cells
+from infersweep.records.record import Result
 
 # fmt: off
 COLUMNS = (
@@ -17,23 +13,6 @@ COLUMNS = (
     "hardware", "measured_at", "note", "versions",
 )
 # fmt: on
-
-
-def load_results(job: StudyJob) -> Results:
-    """In the order of the config. The raw samples stay on disk."""
-    try:
-        entries = {key: entry for path in job.receipts for key, entry in Receipt.read(path).records.items()}
-        paths = {key: job.output_dir / entry.file for key, entry in entries.items()}
-        records = {key: read_record(path).model_copy(update={"samples": {}}) for key, path in paths.items()}
-    except (OSError, ValueError) as error:
-        raise InputError(f"A record of the {job.study} study changed during the run. Run again. ({error})") from None
-    derive = studies.hook(job.study, "derive", lambda result: result)
-    results = (
-        derive(Result(case, records[case.key], paths[case.key].with_suffix("")))
-        for planned in job.cases
-        for case in follow_ups(planned, records[planned.key]) or [planned]
-    )
-    return Results(results, {study: job.output_dir / "tables" / f"{study}.csv" for study in (*job.reads, job.study)})
 
 
 def write_results(results: Sequence[Result], path: Path) -> None:

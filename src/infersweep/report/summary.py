@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from infersweep.report.digest import Digest, count_cases
+from infersweep.report.overview import Overview, count_cases
 
 _SHOWN_REASONS = 8
 _SHOWN_CASES = 3
 
 
-def summarise(digest: Digest, output_dir: Path, with_plots: bool) -> str:
+def summarise(digest: Overview, output_dir: Path, with_plots: bool) -> str:
     lines: list[str] = []
     for topic, findings in digest.findings.items():
         lines += [f"{topic}: {digest.tally(topic)}".strip(), *(f"  {finding}" for finding in findings)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.tables import plain
+from infersweep.outputs.tables import plain
 
 MAX_ROWS = 25_000
 

@@ -4,13 +4,14 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from infersweep.core.cases import Case, Demand, Expansion, Keyer, Shard, require_room
-from infersweep.core.files import fingerprint, slug
-from infersweep.core.host import versions_of
-from infersweep.core.hub import local_folder
+from infersweep.execution.host import versions_of
+from infersweep.inputs.fingerprints import fingerprint
+from infersweep.inputs.hub import local_folder
+from infersweep.outputs.files import slug
 from infersweep.recipes.kernels import OPTIONAL_PACKAGES
 from infersweep.recipes.names import parse_recipe
-from infersweep.studies.generate.config import Entry
+from infersweep.records.cases import Case, Demand, Expansion, Keyer, Shard, require_room
+from infersweep.studies.generate.config import GenerateEntry
 
 # Raise it when a change to the measuring code makes stored results incomparable with new ones.
 METHOD = 1
@@ -18,7 +19,7 @@ DEFAULT_TEXT = Path(__file__).with_name("text.txt")
 _LIBRARIES = ("torch", "torchao", "transformers")
 
 
-def expand(entries: Sequence[Entry], machine: str) -> Expansion:
+def expand(entries: Sequence[GenerateEntry], machine: str) -> Expansion:
     cases: list[Case] = []
     shards, planned = [], set()
     require_room(sum(len(entry.recipes) * len(entry.attention) for entry in entries), "generate")
@@ -34,7 +35,7 @@ def expand(entries: Sequence[Entry], machine: str) -> Expansion:
     return Expansion(cases, shards)
 
 
-def _cases(entry: Entry, machine: str) -> list[Case]:
+def _cases(entry: GenerateEntry, machine: str) -> list[Case]:
     shared = entry.model_dump(mode="json", exclude={"name", "recipes", "attention", "timeout_s"})
     folder = local_folder(entry.model)
     contents = {"weights": folder and fingerprint(folder), "text": fingerprint(entry.text or DEFAULT_TEXT)}

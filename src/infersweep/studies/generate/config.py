@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from infersweep.core.devices import DeviceRequest
-from infersweep.core.schema import Count, ExistingFile, FloatType, Name, Positive, Section, as_list
+from infersweep.inputs.schema import Count, ExistingFile, FloatType, Name, Positive, Section, as_list
+from infersweep.measuring.devices import DeviceRequest
 from infersweep.recipes.names import RecipeName
 
 MIN_QUALITY_TOKENS = 32
@@ -14,7 +14,7 @@ _Attention = Literal["auto", "eager", "sdpa", "flash_attention_2"]
 _Tokens = Annotated[Count, Field(le=2**24)]
 
 
-class Entry(Section):
+class GenerateEntry(Section):
     name: Name
     """Labels the entry's rows and plot."""
     model: Annotated[str, Field(min_length=1)]

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 import transformers
 
-from infersweep.core.devices import Device
-from infersweep.core.errors import CaseFailed, CaseSkipped
-from infersweep.core.host import version_of
-from infersweep.core.hub import local_folder, model_file
-from infersweep.core.jsonfile import read_json_object
+from infersweep.errors import CaseFailed, CaseSkipped
+from infersweep.execution.host import version_of
+from infersweep.inputs.hub import local_folder, model_file
+from infersweep.inputs.json_files import read_json_object
+from infersweep.measuring.devices import Device
 
 
 class Checkpoint:

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from infersweep.core.devices import Device
+from infersweep.measuring.devices import Device
 
 RAPL = Path("/sys/class/powercap")
 _POLL_S = 0.002

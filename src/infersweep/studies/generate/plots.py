@@ -5,10 +5,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from infersweep.core import plotting
-from infersweep.core.files import slug
-from infersweep.core.records import Result
-from infersweep.core.tables import Row
+from infersweep.outputs import plotting
+from infersweep.outputs.files import slug
+from infersweep.outputs.tables import Row
+from infersweep.records.record import Result
 from infersweep.studies.generate import table
 
 _PANELS = {

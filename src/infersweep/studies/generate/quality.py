@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from infersweep.core.errors import CaseFailed
-from infersweep.core.records import Metric
-from infersweep.core.stats import mean_of_series
+from infersweep.errors import CaseFailed
+from infersweep.measuring.stats import mean_of_series
+from infersweep.records.record import Metric
 
 WINDOW_TOKENS = 512
 EXACT = {

@@ -11,21 +11,21 @@ from typing import Any
 import torch
 import transformers
 
-from infersweep.core.cases import Case
-from infersweep.core.devices import Device
-from infersweep.core.errors import CaseFailed, CaseSkipped
-from infersweep.core.gpu_clocks import watch_clocks
-from infersweep.core.host import OtherLoad, usable_cores
-from infersweep.core.records import Metric, Outcome
-from infersweep.core.sampling import Budget, sample_rounds
-from infersweep.core.session import RunCase, Workspace
-from infersweep.core.text import read_text
-from infersweep.core.timing import load_notes
-from infersweep.core.torch_devices import leased_device
+from infersweep.errors import CaseFailed, CaseSkipped
+from infersweep.execution.host import OtherLoad, usable_cores
+from infersweep.execution.worker import RunCase, Workspace
+from infersweep.inputs.text import read_text
+from infersweep.measuring.devices import Device
+from infersweep.measuring.gpu_clocks import watch_clocks
+from infersweep.measuring.pairing import load_notes
+from infersweep.measuring.sampling import Budget, sample_rounds
+from infersweep.measuring.torch_devices import leased_device
 from infersweep.recipes.kernels import Kernel, choose_kernel
 from infersweep.recipes.names import parse_recipe
 from infersweep.recipes.storage import weight_bytes
 from infersweep.recipes.whole_model import Conversion, convert_layers_
+from infersweep.records.cases import Case
+from infersweep.records.record import Metric, Outcome
 from infersweep.studies.generate import quality
 from infersweep.studies.generate.cases import DEFAULT_TEXT
 from infersweep.studies.generate.config import MIN_QUALITY_TOKENS

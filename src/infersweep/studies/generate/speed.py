@@ -8,10 +8,10 @@ from typing import Any
 import torch
 import transformers
 
-from infersweep.core.devices import Device
-from infersweep.core.errors import CaseFailed
-from infersweep.core.records import Metric
-from infersweep.core.stats import median_of_groups, median_of_series
+from infersweep.errors import CaseFailed
+from infersweep.measuring.devices import Device
+from infersweep.measuring.stats import median_of_groups, median_of_series
+from infersweep.records.record import Metric
 from infersweep.studies.generate.meters import EnergyMeter
 
 _J_PER_KWH = 3.6e6

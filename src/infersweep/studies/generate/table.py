@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from infersweep.core.records import Result
-from infersweep.core.tables import PROVENANCE_COLUMNS, Row, common_cells, interval_cells, write_table
+from infersweep.outputs.tables import Row, write_table
+from infersweep.records.cells import PROVENANCE_COLUMNS, common_cells, interval_cells
+from infersweep.records.record import Result
 
 # fmt: off
 COLUMNS = (

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.cases import MAX_CASES, Case, Demand, Expansion, Keyer, Shard, require_room
-from infersweep.core.errors import InputError
-from infersweep.core.files import fingerprint
-from infersweep.core.records import Record
-from infersweep.core.schema import validate
-from infersweep.core.yamlfile import read_yaml
+from infersweep.errors import InputError
+from infersweep.inputs.fingerprints import fingerprint
+from infersweep.inputs.schema import validate
+from infersweep.inputs.yaml_files import read_yaml
+from infersweep.records.cases import MAX_CASES, Case, Demand, Expansion, Keyer, Shard, require_room
+from infersweep.records.record import Record
 from infersweep.studies.leaderboard.config import HubPath, Leaderboard, Machines
 
 # Raise it when a change to a reader or a label changes the rows that a file gives.

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, RootModel
 
-from infersweep.core.schema import ExistingFile, Name, Positive, Section, as_list
+from infersweep.inputs.schema import ExistingFile, Name, Positive, Section, as_list
 
 _HUB_URL = re.compile(r"hf://(?:(dataset|space|model)s/)?([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?/(.+)")
 

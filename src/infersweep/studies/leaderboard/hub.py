@@ -8,7 +8,7 @@ from typing import Any
 
 from huggingface_hub import errors, hf_hub_download, list_repo_files
 
-from infersweep.core.errors import CaseFailed, CaseSkipped
+from infersweep.errors import CaseFailed, CaseSkipped
 
 
 def download(spec: dict[str, Any]) -> tuple[Path, str]:

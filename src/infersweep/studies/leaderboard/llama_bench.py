@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
-from infersweep.core.records import Metric
-from infersweep.core.stats import median_metric
+from infersweep.measuring.stats import median_metric
+from infersweep.records.record import Metric
 from infersweep.studies.leaderboard import labels
 
 SIGNS = {"model_filename", "n_prompt", "n_gen"}

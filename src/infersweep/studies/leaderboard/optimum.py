@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from infersweep.core.csvfile import Labels, Sheet, read_csv
-from infersweep.core.stats import student_t
+from infersweep.inputs.tables import Labels, Sheet, read_csv
+from infersweep.measuring.stats import student_t
 from infersweep.studies.leaderboard import causes, labels, optimum_config
 from infersweep.studies.leaderboard.frame import as_runs
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 
-from infersweep.core.csvfile import parse_number
+from infersweep.inputs.tables import parse_number
 from infersweep.studies.leaderboard import labels
 
 # fmt: off

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from infersweep.core.tables import read_table
+from infersweep.outputs.tables import read_table
 from infersweep.recipes.names import parse_recipe
 from infersweep.studies.leaderboard import labels
 from infersweep.studies.leaderboard.frame import NUMBERS, TEXT, as_runs

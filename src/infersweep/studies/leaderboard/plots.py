@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from infersweep.core import plotting
-from infersweep.core.files import slug
-from infersweep.core.plotting import Palette
-from infersweep.core.records import Results
+from infersweep.outputs import plotting
+from infersweep.outputs.files import slug
+from infersweep.outputs.plotting import Palette
+from infersweep.records.record import Results
 from infersweep.studies.leaderboard import labels, speedups, table
 from infersweep.studies.leaderboard.frame import GROUP
 

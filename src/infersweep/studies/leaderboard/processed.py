@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from infersweep.core.csvfile import read_csv
-from infersweep.core.tables import plain
+from infersweep.inputs.tables import read_csv
+from infersweep.outputs.tables import plain
 from infersweep.studies.leaderboard import causes, labels
 from infersweep.studies.leaderboard.frame import HEADINGS, NUMBERS, TEXT, as_runs
 

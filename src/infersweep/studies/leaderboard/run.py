@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from infersweep.core import leases
-from infersweep.core.cases import Case
-from infersweep.core.csvfile import column_names, simplified
-from infersweep.core.errors import CaseSkipped, InputError
-from infersweep.core.jsonfile import is_json, read_json_values
-from infersweep.core.records import Metric, Outcome
-from infersweep.core.schema import validate
-from infersweep.core.session import RunCase, Workspace
+from infersweep.errors import CaseSkipped, InputError
+from infersweep.execution import leases
+from infersweep.execution.worker import RunCase, Workspace
+from infersweep.inputs.json_files import is_json, read_json_values
+from infersweep.inputs.schema import validate
+from infersweep.inputs.tables import column_names, simplified
+from infersweep.records.cases import Case
+from infersweep.records.record import Metric, Outcome
 from infersweep.studies.leaderboard import frame, labels, llama_bench, optimum, processed, vllm_bench
 from infersweep.studies.leaderboard.scores import read_scores
 

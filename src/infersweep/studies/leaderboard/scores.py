@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from infersweep.core.csvfile import read_csv
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
+from infersweep.inputs.tables import read_csv
 from infersweep.studies.leaderboard.frame import as_runs
 
 _SCORE, _PARAMS = "Average", "#Params (B)"

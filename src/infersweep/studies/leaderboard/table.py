@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from infersweep.core.frames import write_frame
-from infersweep.core.records import Result, Results
-from infersweep.core.tables import plain
+from infersweep.outputs.frames import write_frame
+from infersweep.outputs.tables import plain
+from infersweep.records.record import Result, Results
 from infersweep.studies.leaderboard import board, causes, frame, speedups
 from infersweep.studies.leaderboard.frame import GROUP, HEADINGS
 from infersweep.studies.leaderboard.own_runs import read_own_runs

@@ -6,7 +6,7 @@ import math
 import torch
 from torch import nn
 
-from infersweep.core.errors import CaseFailed
+from infersweep.errors import CaseFailed
 from infersweep.recipes.names import Recipe
 
 _ROWS = 256  # Rows do not affect each other in any model type, so this many stand for all.

@@ -8,19 +8,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from infersweep.core.cases import Case, Demand, Expansion, Keyer, Shard, require_room
-from infersweep.core.errors import InputError
-from infersweep.core.files import digest
-from infersweep.core.host import versions_of
-from infersweep.core.records import Record
+from infersweep.errors import InputError
+from infersweep.execution.host import versions_of
+from infersweep.inputs.fingerprints import digest
 from infersweep.models.loading import config_fingerprint, short_name
 from infersweep.recipes.kernels import OPTIONAL_PACKAGES
 from infersweep.recipes.names import parse_recipe, parse_sparsity
-from infersweep.studies.matmul.config import Entry, Matmul
+from infersweep.records.cases import Case, Demand, Expansion, Keyer, Shard, require_room
+from infersweep.records.record import Record
+from infersweep.studies.matmul.config import Matmul, MatmulEntry
 from infersweep.studies.matmul.shapes import Shape, ShapeSource
-from infersweep.studies.matmul.spec import METHOD, Spec
+from infersweep.studies.matmul.spec import METHOD, MatmulSpec
 
-Pair = tuple[str, str | None]
+RecipePair = tuple[str, str | None]
 
 _LIBRARIES = ("torch", "torchao", "triton")
 _PAIRED_WITH_2_4 = ("baseline", "marlin", "int8dq", "float8dq")
@@ -82,7 +82,7 @@ def follow_up(question: Case, answer: Record) -> list[Case]:
     return [case for case, _ in _cases(section, entry, shapes, answer.machine)]
 
 
-def _question(section: Matmul, entry: Entry, source: ShapeSource, machine: str) -> Case:
+def _question(section: Matmul, entry: MatmulEntry, source: ShapeSource, machine: str) -> Case:
     """Listing a model's projections takes transformers, which planning does not import."""
     alone = section.model_copy(update={"model_params": [entry.model_copy(update={"matrix_shapes": [source]})]})
     model, tp = str(source.model), source.tp or 1
@@ -106,7 +106,7 @@ def _question(section: Matmul, entry: Entry, source: ShapeSource, machine: str) 
     )
 
 
-def _cases(section: Matmul, entry: Entry, shapes: list[Shape], machine: str) -> Iterator[tuple[Case, Spec]]:
+def _cases(section: Matmul, entry: MatmulEntry, shapes: list[Shape], machine: str) -> Iterator[tuple[Case, MatmulSpec]]:
     for shape, spec in _specs(section, entry, shapes, pair_recipes(*_recipe_lists(section, entry))):
         measured = vars(spec) | {"n": None} if spec.is_block else vars(spec)  # A block does not use N.
         label = f"{shape.name} {spec.m}x{spec.k}x{spec.n} {recipe_label(spec.quantization, spec.sparsity)}"
@@ -121,9 +121,9 @@ def _cases(section: Matmul, entry: Entry, shapes: list[Shape], machine: str) -> 
         yield case, spec
 
 
-def pair_recipes(recipes: Sequence[str], sparsities: Sequence[str]) -> list[Pair]:
+def pair_recipes(recipes: Sequence[str], sparsities: Sequence[str]) -> list[RecipePair]:
     """torchao's pairing, in the order of the config: all the dense rows, then each sparsity's."""
-    pairs: list[Pair] = [(recipe, None) for recipe in recipes]
+    pairs: list[RecipePair] = [(recipe, None) for recipe in recipes]
     for sparsity in sparsities:
         if parse_sparsity(sparsity).pattern == "block":
             pairs.append(("baseline", sparsity))
@@ -151,7 +151,7 @@ def _keyer(machine: str, recipe: str, compiled: bool) -> Keyer:
     return Keyer("matmul", METHOD, machine, versions)
 
 
-def _recipe_lists(section: Matmul, entry: Entry) -> tuple[list[str], list[str]]:
+def _recipe_lists(section: Matmul, entry: MatmulEntry) -> tuple[list[str], list[str]]:
     recipes, sparsities = entry.quantization_config_recipe_names, entry.sparsity_config_recipe_names
     return (
         section.quantization_config_recipe_names if recipes is None else recipes,
@@ -159,13 +159,15 @@ def _recipe_lists(section: Matmul, entry: Entry) -> tuple[list[str], list[str]]:
     )
 
 
-def _specs(section: Matmul, entry: Entry, shapes: list[Shape], pairs: list[Pair]) -> Iterator[tuple[Shape, Spec]]:
+def _specs(
+    section: Matmul, entry: MatmulEntry, shapes: list[Shape], pairs: list[RecipePair]
+) -> Iterator[tuple[Shape, MatmulSpec]]:
     timing = section.timing
     for shape in shapes:
         for recipe, sparsity in pairs:
             is_block = sparsity is not None and parse_sparsity(sparsity).pattern == "block"
             for compile_mode in entry.compile_modes:
-                spec = Spec(
+                spec = MatmulSpec(
                     m=shape.m,
                     k=shape.k,
                     n=shape.n,
@@ -199,7 +201,7 @@ def _demand(cases: Sequence[Case]) -> Demand:
     return Demand(6000 + 24 * elements // 10**6, 10 + int(seconds / 60))
 
 
-def _size_class(spec: Spec) -> str:
+def _size_class(spec: MatmulSpec) -> str:
     """Depends on the case alone, so adding one never moves another to a different shard."""
     if spec.flops() <= _SMALL_FLOPS and spec.parameters <= _SMALL_PARAMETERS:
         return "small"

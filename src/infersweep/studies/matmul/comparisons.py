@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from infersweep.core.tables import Row
+from infersweep.outputs.tables import Row
 
 _SHAPE = ("m", "k", "n")
 _RECIPE = ("quantization", "sparsity")

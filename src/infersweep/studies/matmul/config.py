@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from infersweep.core.devices import DeviceRequest
-from infersweep.core.schema import Count, Name, Positive, Section, as_list, dtype_name, require_unique_names
+from infersweep.inputs.schema import Count, Name, Positive, Section, as_list, dtype_name, require_unique_names
+from infersweep.measuring.devices import DeviceRequest
 from infersweep.recipes.names import RecipeName, parse_sparsity
 from infersweep.studies.matmul.shapes import ShapeSource
 
@@ -43,7 +43,7 @@ ModelType = Literal[
 ]
 
 
-class Timing(Section):
+class TimingSettings(Section):
     precision: Annotated[Positive, Field(lt=1)] = 0.01
     """Sampling stops once the speed-up's 95% interval lies within this share of its value."""
     max_time_s: Positive = 5.0
@@ -58,7 +58,7 @@ class Timing(Section):
     """A case that takes longer, compiling included, fails. Changing it measures nothing again."""
 
 
-class Entry(Section):
+class MatmulEntry(Section):
     name: Name | None = None
     """Labels the entry's rows and plots. Default: `benchmark_1`, `benchmark_2` and so on."""
     matrix_shapes: Annotated[list[ShapeSource], Field(min_length=1), BeforeValidator(as_list)]
@@ -107,14 +107,14 @@ class Matmul(Section):
     """`semi-sparse` (or `2:4`) and `block[-SIZE]`."""
     block_sparsity_level: Annotated[Positive, Field(lt=1)] = 0.5
     """The share of blocks that `block` prunes."""
-    model_params: Annotated[list[Entry], Field(min_length=1), BeforeValidator(as_list)]
+    model_params: Annotated[list[MatmulEntry], Field(min_length=1), BeforeValidator(as_list)]
     """The entries. Each runs every recipe on every one of its shapes."""
-    timing: Timing = Timing()
+    timing: TimingSettings = TimingSettings()
     """How each case is sampled."""
 
     @field_validator("model_params")
     @classmethod
-    def _name_entries(cls, entries: list[Entry]) -> Any:
+    def _name_entries(cls, entries: list[MatmulEntry]) -> Any:
         named = [
             entry.model_copy(update={"name": entry.name or f"benchmark_{number}"})
             for number, entry in enumerate(entries, 1)

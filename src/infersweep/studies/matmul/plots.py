@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import NullLocator
 
-from infersweep.core import plotting
-from infersweep.core.files import slug
-from infersweep.core.plotting import GREY, Palette
-from infersweep.core.records import Result
+from infersweep.outputs import plotting
+from infersweep.outputs.files import slug
+from infersweep.outputs.plotting import GREY, Palette
+from infersweep.records.record import Result
 from infersweep.studies.matmul import table
 
 Figures = Iterator[tuple[str, Figure]]

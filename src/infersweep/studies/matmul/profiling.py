@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from torch.profiler import DeviceType, ProfilerActivity, profile
 
-from infersweep.core.devices import Device
-from infersweep.core.files import write_atomically
-from infersweep.core.timers import Call
+from infersweep.measuring.devices import Device
+from infersweep.measuring.timers import Call
+from infersweep.outputs.files import write_atomically
 
 _TRACED_CALLS = 3
 _NAMED_KERNELS = 3

@@ -12,17 +12,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from infersweep.core.cases import Case
-from infersweep.core.devices import Device
-from infersweep.core.errors import CaseFailed, CaseSkipped
-from infersweep.core.host import usable_cores
-from infersweep.core.records import Metric, Outcome
-from infersweep.core.sampling import Budget
-from infersweep.core.session import RunCase, Workspace
-from infersweep.core.stats import Estimate, median_of_series
-from infersweep.core.timers import Call, Timer, timer_for
-from infersweep.core.timing import Timing, time_pair
-from infersweep.core.torch_devices import free_memory_bytes, leased_device
+from infersweep.errors import CaseFailed, CaseSkipped
+from infersweep.execution.host import usable_cores
+from infersweep.execution.worker import RunCase, Workspace
+from infersweep.measuring.devices import Device
+from infersweep.measuring.pairing import Timing, time_pair
+from infersweep.measuring.sampling import Budget
+from infersweep.measuring.stats import Estimate, median_of_series
+from infersweep.measuring.timers import Call, Timer, timer_for
+from infersweep.measuring.torch_devices import free_memory_bytes, leased_device
 from infersweep.models.loading import load_inventory
 from infersweep.models.sharding import projections
 from infersweep.recipes.convert import convert_, linears
@@ -30,10 +28,12 @@ from infersweep.recipes.kernels import Kernel, choose_kernel, require_fit, requi
 from infersweep.recipes.names import parse_recipe, parse_sparsity
 from infersweep.recipes.pruning import prune_
 from infersweep.recipes.storage import separate_copy, weight_bytes
+from infersweep.records.cases import Case
+from infersweep.records.record import Metric, Outcome
 from infersweep.studies.matmul import accuracy, profiling
 from infersweep.studies.matmul.cases import can_build_kernels
-from infersweep.studies.matmul.roofline import Roofline
-from infersweep.studies.matmul.spec import HEADS, Spec
+from infersweep.studies.matmul.ceilings import Ceilings
+from infersweep.studies.matmul.spec import HEADS, MatmulSpec
 from infersweep.studies.matmul.workload import Workload
 
 _MAX_COPIES_BYTES = {"cpu": 2**31, "mps": 2**31}
@@ -63,19 +63,19 @@ class _Candidate:
 class _Session:
     def __init__(self, device: Device, workspace: Workspace) -> None:
         self._device, self._workspace = device, workspace
-        self._roofline = Roofline(device, workspace)
+        self._ceilings = Ceilings(device, workspace)
         self._timers: dict[str, Timer] = {}
 
     def run(self, case: Case) -> Outcome:
         if case.expander:
             found = projections(load_inventory(case.spec["model"]), case.spec["tp"])
             return Outcome(kind="computed", details={"projections": [list(each) for each in found]})
-        spec, device = Spec(**case.spec), self._device
+        spec, device = MatmulSpec(**case.spec), self._device
         kernel = _choose(spec, device)
         gc.collect()
         _require_memory(spec, device)
-        bytes_per_s = self._roofline.bytes_per_s()
-        flops_per_s = self._roofline.flops_per_s(spec.dtype, kernel.arithmetic)
+        bytes_per_s = self._ceilings.bytes_per_s()
+        flops_per_s = self._ceilings.flops_per_s(spec.dtype, kernel.arithmetic)
         workload = Workload(spec, device)
         candidate = _convert(spec, kernel, workload)
         with torch.set_grad_enabled(spec.training):
@@ -117,7 +117,7 @@ class _Session:
             samples={"candidate_s": timing.pairs.candidate_s, "baseline_s": timing.pairs.baseline_s},
         )
 
-    def _time(self, spec: Spec, workload: Workload, candidate: nn.Module) -> Timing:
+    def _time(self, spec: MatmulSpec, workload: Workload, candidate: nn.Module) -> Timing:
         if spec.cache not in self._timers:
             self._timers[spec.cache] = timer_for(self._device, cold=spec.cache == "cold")
         room_bytes = min(
@@ -136,7 +136,7 @@ class _Session:
         )
 
 
-def _choose(spec: Spec, device: Device) -> Kernel:
+def _choose(spec: MatmulSpec, device: Device) -> Kernel:
     recipe, sparsity = parse_recipe(spec.quantization), parse_sparsity(spec.sparsity) if spec.sparsity else None
     kernel = choose_kernel(
         recipe, sparsity, device, spec.dtype, training=spec.training, compiled=bool(spec.compile_mode)
@@ -150,7 +150,7 @@ def _choose(spec: Spec, device: Device) -> Kernel:
     return kernel
 
 
-def _require_memory(spec: Spec, device: Device) -> None:
+def _require_memory(spec: MatmulSpec, device: Device) -> None:
     """A lower bound only. It spares a host the minutes of swapping that come before the kernel steps in."""
     widest = max(n for n, _ in spec.weights)
     needed_bytes = spec.parameters * (2 * spec.element_bytes + 4) + spec.tokens * (spec.k + widest) * spec.element_bytes
@@ -161,7 +161,7 @@ def _require_memory(spec: Spec, device: Device) -> None:
         )
 
 
-def _convert(spec: Spec, kernel: Kernel, workload: Workload) -> _Candidate:
+def _convert(spec: MatmulSpec, kernel: Kernel, workload: Workload) -> _Candidate:
     recipe, sparsity = parse_recipe(spec.quantization), parse_sparsity(spec.sparsity) if spec.sparsity else None
     reference = accuracy.reference_output(workload.model, workload.input)
     model, density, metrics = separate_copy(workload.model), 1.0, {}
@@ -180,7 +180,7 @@ def _convert(spec: Spec, kernel: Kernel, workload: Workload) -> _Candidate:
     return _Candidate(model, density, metrics)
 
 
-def _int8_fallback(spec: Spec, kernel: Kernel, device: Device) -> str | None:
+def _int8_fallback(spec: MatmulSpec, kernel: Kernel, device: Device) -> str | None:
     """Where cuBLAS refuses an int8 product, as it does for few rows, eager torchao multiplies in float32 unasked."""
     if kernel.arithmetic != "int8" or device.type != "cuda" or spec.compile_mode:
         return None
@@ -201,7 +201,7 @@ def _roofline_share(
     return {"roofline_share": time_s.into(max(flops / flops_per_s, traffic_bytes / bytes_per_s)).metric("share")}
 
 
-def _profile(spec: Spec, call: Call, device: Device, folder: Path) -> dict[str, Metric]:
+def _profile(spec: MatmulSpec, call: Call, device: Device, folder: Path) -> dict[str, Metric]:
     shutil.rmtree(folder, ignore_errors=True)
     if spec.profile:
         profiling.save_trace(call, device, folder)

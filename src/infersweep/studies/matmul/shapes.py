@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from infersweep.core.schema import Count, Index, Section, as_list
+from infersweep.inputs.schema import Count, Index, Section, as_list
 
 
 class Shape(NamedTuple):

@@ -11,7 +11,7 @@ HEADS = 8
 
 
 @dataclass(frozen=True)
-class Spec:
+class MatmulSpec:
     m: int
     k: int
     n: int

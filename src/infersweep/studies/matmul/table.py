@@ -4,9 +4,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from infersweep.core.files import slug
-from infersweep.core.records import Result
-from infersweep.core.tables import PROVENANCE_COLUMNS, Row, common_cells, interval_cells, write_table
+from infersweep.outputs.files import slug
+from infersweep.outputs.tables import Row, write_table
+from infersweep.records.cells import PROVENANCE_COLUMNS, common_cells, interval_cells
+from infersweep.records.record import Result
 from infersweep.studies.matmul import comparisons
 from infersweep.studies.matmul.cases import recipe_label
 

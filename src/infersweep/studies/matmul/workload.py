@@ -8,17 +8,17 @@ import torch
 from torch import nn
 from torchao.testing.model_architectures import LNLinearActivationModel, TransformerBlock
 
-from infersweep.core.devices import Device
-from infersweep.core.timers import Call
+from infersweep.measuring.devices import Device
+from infersweep.measuring.timers import Call
 from infersweep.recipes.convert import linears
-from infersweep.studies.matmul.spec import HEADS, Spec
+from infersweep.studies.matmul.spec import HEADS, MatmulSpec
 
 # What torchao's `quantize_` would switch on globally. Here the baseline gets it too.
 _GPU_OPTIONS = ("coordinate_descent_tuning", "coordinate_descent_check_all_directions", "force_fuse_int_mm_with_mul")
 
 
 class Workload:
-    def __init__(self, spec: Spec, device: Device) -> None:
+    def __init__(self, spec: MatmulSpec, device: Device) -> None:
         torch.manual_seed(0)
         self._training = spec.training
         self.model = _build_model(spec, device)
@@ -61,7 +61,7 @@ def _forward(model: nn.Module, input: torch.Tensor) -> torch.Tensor:
     return model(input)  # type: ignore[no-any-return]
 
 
-def _build_model(spec: Spec, device: Device) -> nn.Module:
+def _build_model(spec: MatmulSpec, device: Device) -> nn.Module:
     dtype = getattr(torch, spec.dtype)
     model: nn.Module
     with torch.device(str(device)):

@@ -16,7 +16,7 @@ _ASCEND_RUNTIME_WITH_HCCL_GIB = 1.35
 
 
 @dataclass(frozen=True)
-class Budget:
+class CardBudget:
     """In bytes, on one card."""
 
     weights: int
@@ -26,7 +26,7 @@ class Budget:
     """What the engine may use, less those three. It can be negative, and is None without a card."""
 
 
-def budget_of(inventory: Inventory, weight_bytes: list[int], deployment: Deployment) -> Budget:
+def budget_of(inventory: Inventory, weight_bytes: list[int], deployment: Deployment) -> CardBudget:
     # vLLM and MindIE both spread experts over every card of every replica, with expert parallelism or without.
     shares = (share_per_card(inventory, each, deployment.tp, deployment.cards) for each in inventory.weights)
     weights = round(sum(size * share for size, share in zip(weight_bytes, shares, strict=True)))
@@ -39,7 +39,9 @@ def budget_of(inventory: Inventory, weight_bytes: list[int], deployment: Deploym
         runtime_gib = GPU_RUNTIME_GIB if is_alone else GPU_RUNTIME_WITH_NCCL_GIB
     activations, runtime = _activation_bytes(inventory, deployment), round(runtime_gib * GIB)
     allowed = card.total_bytes and round(card.total_bytes * deployment.fraction) - card.used_bytes
-    return Budget(weights, activations, runtime, None if allowed is None else allowed - weights - activations - runtime)
+    return CardBudget(
+        weights, activations, runtime, None if allowed is None else allowed - weights - activations - runtime
+    )
 
 
 def _activation_bytes(inventory: Inventory, deployment: Deployment) -> int:

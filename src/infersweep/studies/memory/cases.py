@@ -5,10 +5,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from infersweep.core.cases import Case, Expansion, Keyer, Shard, require_room
-from infersweep.core.host import versions_of
+from infersweep.execution.host import versions_of
 from infersweep.models.loading import config_fingerprint, short_name
-from infersweep.studies.memory.config import Entry, Settings
+from infersweep.records.cases import Case, Expansion, Keyer, Shard, require_room
+from infersweep.studies.memory.config import MemoryEntry, Settings
 from infersweep.studies.memory.mindie import read_service
 
 # Raise it when a change to the model of memory, or to the catalogue, changes results.
@@ -16,7 +16,7 @@ METHOD = 1
 _TIMEOUT_S = 900
 
 
-def expand(entries: Sequence[Entry], machine: str) -> Expansion:
+def expand(entries: Sequence[MemoryEntry], machine: str) -> Expansion:
     keyer = Keyer("memory", METHOD, machine, versions_of(["transformers"]))
     cases: list[Case] = []
     for entry in entries:

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from infersweep.core.schema import Count, ExistingFile, FloatType, Name, Positive, Section, as_list, dtype_name
-from infersweep.models.devices import find_accelerator
+from infersweep.inputs.schema import Count, ExistingFile, FloatType, Name, Positive, Section, as_list, dtype_name
+from infersweep.models.catalogue import find_accelerator
 
 
 def _as_matrix(value: object) -> object:
@@ -60,7 +60,7 @@ class Settings(Section):
     """Estimates a model of an unknown type as if it were a Llama, and labels it so."""
 
 
-class Entry(Settings):
+class MemoryEntry(Settings):
     name: Name
     """Labels the entry's rows, plots and folder."""
     model: Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)] | None = None

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from infersweep.core.errors import InputError
-from infersweep.models.devices import find_accelerator
+from infersweep.errors import InputError
+from infersweep.models.catalogue import find_accelerator
 from infersweep.models.inventory import Inventory
 from infersweep.models.probe import probe
 from infersweep.models.sharding import require_valid_tp

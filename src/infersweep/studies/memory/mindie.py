@@ -7,9 +7,9 @@ from typing import Annotated
 from pydantic import AfterValidator, AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from infersweep.core.errors import InputError
-from infersweep.core.jsonfile import read_json_object
-from infersweep.core.schema import Count, Index, validate
+from infersweep.errors import InputError
+from infersweep.inputs.json_files import read_json_object
+from infersweep.inputs.schema import Count, Index, validate
 
 
 def _positive_or_automatic(value: float) -> float | None:

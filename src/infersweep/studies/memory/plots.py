@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from infersweep.core import plotting
-from infersweep.core.files import slug
-from infersweep.core.plotting import Palette
-from infersweep.core.records import Result
-from infersweep.core.tables import Row
+from infersweep.outputs import plotting
+from infersweep.outputs.files import slug
+from infersweep.outputs.plotting import Palette
+from infersweep.outputs.tables import Row
+from infersweep.records.record import Result
 from infersweep.studies.memory import table
 
 _BARS_PER_PAGE = 30

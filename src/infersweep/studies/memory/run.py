@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from infersweep.core import leases
-from infersweep.core.records import Kind, Metric, Outcome
-from infersweep.core.session import RunCase, Workspace
+from infersweep.execution import leases
+from infersweep.execution.worker import RunCase, Workspace
 from infersweep.models.inventory import DTYPE_BYTES, Inventory
 from infersweep.models.loading import load_inventory
 from infersweep.models.quantized import bytes_of_weights
+from infersweep.records.record import Kind, Metric, Outcome
 from infersweep.studies.memory.deployment import GIB, resolve
 from infersweep.studies.memory.sizing import Sizing
 

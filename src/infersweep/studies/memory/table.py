@@ -4,10 +4,11 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from infersweep.core.files import slug, write_atomically
-from infersweep.core.records import Result
-from infersweep.core.tables import Row, common_cells, write_table
-from infersweep.core.terminal import text_table
+from infersweep.outputs.files import slug, write_atomically
+from infersweep.outputs.tables import Row, write_table
+from infersweep.outputs.terminal import text_table
+from infersweep.records.cells import common_cells
+from infersweep.records.record import Result
 
 # fmt: off
 COLUMNS = (

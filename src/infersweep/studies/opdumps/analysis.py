@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from infersweep.core.tables import Row
+from infersweep.outputs.tables import Row
 from infersweep.studies.opdumps import gate
 from infersweep.studies.opdumps.architectures import identify
-from infersweep.studies.opdumps.config import Entry
+from infersweep.studies.opdumps.config import DumpEntry
 from infersweep.studies.opdumps.dump import KERNEL, Dump
 from infersweep.studies.opdumps.efficiency import assess
 from infersweep.studies.opdumps.layers import find_layers, layer_of_size
@@ -33,7 +33,7 @@ class Projection:
 
 
 class Analysis:
-    def __init__(self, dump: Dump, entry: Entry) -> None:
+    def __init__(self, dump: Dump, entry: DumpEntry) -> None:
         self.dump, self.entry = dump, entry
         self.ops = ops = merge(dump)
         lines = np.sort(ops.line)

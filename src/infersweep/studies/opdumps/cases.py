@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 
-from infersweep.core.cases import Case, Demand, Expansion, Keyer, Shard
-from infersweep.core.files import fingerprint, slug
-from infersweep.studies.opdumps.config import Entry
+from infersweep.inputs.fingerprints import fingerprint
+from infersweep.outputs.files import slug
+from infersweep.records.cases import Case, Demand, Expansion, Keyer, Shard
+from infersweep.studies.opdumps.config import DumpEntry
 
 # Raise it when a change to the analysis changes its results.
 METHOD = 1
 _TIMEOUT_S = 3600
 
 
-def expand(entries: Sequence[Entry], machine: str) -> Expansion:
+def expand(entries: Sequence[DumpEntry], machine: str) -> Expansion:
     keyer, shards = Keyer("opdumps", METHOD, machine, {}), []
     for entry in entries:
         spec = entry.model_dump(mode="json", exclude_defaults=True)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from infersweep.core.schema import Count, ExistingFile, Index, Name, Section, as_list
+from infersweep.inputs.schema import Count, ExistingFile, Index, Name, Section, as_list
 
 Arch = Literal["wormhole", "blackhole", "p150", "p100", "bh20", "n1"]
 _NonNegative = Annotated[float, Field(ge=0)]
@@ -22,7 +22,7 @@ class Synthetic(Section):
     """For the made-up timings."""
 
 
-class Entry(Section):
+class DumpEntry(Section):
     name: Name
     """Labels the entry's row, plots and folder."""
     path: Annotated[list[ExistingFile], Field(min_length=1), BeforeValidator(as_list)] | None = None

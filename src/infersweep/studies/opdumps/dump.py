@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from infersweep.core.csvfile import Labels, Sheet, read_csv
-from infersweep.core.errors import InputError
-from infersweep.core.schema import not_one_of
+from infersweep.errors import InputError
+from infersweep.inputs.schema import not_one_of
+from infersweep.inputs.tables import Labels, Sheet, read_csv
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from infersweep.core.files import write_atomically
-from infersweep.core.tables import write_columns, write_table
+from infersweep.outputs.files import write_atomically
+from infersweep.outputs.tables import write_columns, write_table
 from infersweep.studies.opdumps import gate, sections
 from infersweep.studies.opdumps.analysis import Analysis
 from infersweep.studies.opdumps.dump import KERNEL

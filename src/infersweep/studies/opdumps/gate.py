@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.errors import InputError
-from infersweep.core.jsonfile import read_json_object
-from infersweep.core.schema import not_one_of
-from infersweep.core.tables import Row
+from infersweep.errors import InputError
+from infersweep.inputs.json_files import read_json_object
+from infersweep.inputs.schema import not_one_of
+from infersweep.outputs.tables import Row
 from infersweep.studies.opdumps.op_kinds import stem
 
 Figures = dict[str, dict[str, dict[str, float]]]

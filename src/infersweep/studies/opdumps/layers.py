@@ -3,7 +3,7 @@
 import difflib
 from dataclasses import dataclass, replace
 
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 from infersweep.studies.opdumps.repeats import Repeat, Sequence
 
 # Below these, a repeat is more likely a coincidence inside one layer than a stack of layers.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from infersweep.core.csvfile import Labels
+from infersweep.inputs.tables import Labels
 from infersweep.studies.opdumps.dump import GAP, KERNEL, SPREAD, Dump, Floats, Ints
 from infersweep.studies.opdumps.matching import match_rows, replay_ids
 from infersweep.studies.opdumps.op_kinds import is_collective

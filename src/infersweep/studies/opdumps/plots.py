@@ -10,10 +10,10 @@ from matplotlib.container import BarContainer
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from infersweep.core import plotting
-from infersweep.core.files import slug
-from infersweep.core.plotting import GREY, Palette
-from infersweep.core.records import Result
+from infersweep.outputs import plotting
+from infersweep.outputs.files import slug
+from infersweep.outputs.plotting import GREY, Palette
+from infersweep.records.record import Result
 from infersweep.studies.opdumps.architectures import FIDELITIES
 from infersweep.studies.opdumps.op_kinds import stem
 

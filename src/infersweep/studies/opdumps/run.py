@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from infersweep.core import leases
-from infersweep.core.records import Metric, Outcome
-from infersweep.core.session import RunCase, Workspace
+from infersweep.execution import leases
+from infersweep.execution.worker import RunCase, Workspace
+from infersweep.records.record import Metric, Outcome
 from infersweep.studies.opdumps.analysis import Analysis
-from infersweep.studies.opdumps.config import Entry
+from infersweep.studies.opdumps.config import DumpEntry
 from infersweep.studies.opdumps.dump import read_dump
 from infersweep.studies.opdumps.files import write_files
 from infersweep.studies.opdumps.sections import total
@@ -21,10 +21,10 @@ from infersweep.studies.opdumps.text import headline, miss_in_words
 @contextmanager
 def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCase]:
     with leases.shared_host():
-        yield lambda case: _analyse(Entry.model_validate(case.spec), workspace.store.attachments(case.key))
+        yield lambda case: _analyse(DumpEntry.model_validate(case.spec), workspace.store.attachments(case.key))
 
 
-def _analyse(entry: Entry, folder: Path) -> Outcome:
+def _analyse(entry: DumpEntry, folder: Path) -> Outcome:
     shutil.rmtree(folder, ignore_errors=True)
     if entry.synthetic:
         write_synthetic(entry.synthetic, folder / "synthetic.csv")

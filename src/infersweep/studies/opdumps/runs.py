@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from infersweep.core.errors import InputError
+from infersweep.errors import InputError
 from infersweep.studies.opdumps.dump import Ints
 from infersweep.studies.opdumps.layers import best_stack
 from infersweep.studies.opdumps.repeats import Repeat, Sequence

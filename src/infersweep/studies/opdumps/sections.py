@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from infersweep.core.tables import Row
+from infersweep.outputs.tables import Row
 from infersweep.studies.opdumps.dump import Floats, Ints
 from infersweep.studies.opdumps.layers import Layers
 from infersweep.studies.opdumps.merge import Ops

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from infersweep.core.tables import Row, write_table
+from infersweep.outputs.tables import Row, write_table
 from infersweep.studies.opdumps import dump
 from infersweep.studies.opdumps.config import Synthetic
 

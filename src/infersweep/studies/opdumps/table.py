@@ -4,9 +4,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from infersweep.core.files import slug
-from infersweep.core.records import Result
-from infersweep.core.tables import common_cells, write_table
+from infersweep.outputs.files import slug
+from infersweep.outputs.tables import write_table
+from infersweep.records.cells import common_cells
+from infersweep.records.record import Result
 
 # fmt: off
 COLUMNS = (

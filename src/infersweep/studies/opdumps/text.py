@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from infersweep.core.tables import Row
-from infersweep.core.terminal import text_table
+from infersweep.outputs.tables import Row
+from infersweep.outputs.terminal import text_table
 from infersweep.studies.opdumps.analysis import Analysis
 from infersweep.studies.opdumps.sections import instance_names, total
 

@@ -6,12 +6,12 @@ import urllib.request
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from infersweep.core.errors import InputError
-from infersweep.studies.serving.config import VARIABLE, Entry
+from infersweep.errors import InputError
+from infersweep.studies.serving.config import VARIABLE, ServingEntry
 
 
 class Access:
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: ServingEntry) -> None:
         self._secrets: list[str] = []
         self.headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         if entry.api_key_env:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from infersweep.core.tables import Row
 from infersweep.models.loading import is_same_model
+from infersweep.outputs.tables import Row
 from infersweep.studies.serving.sweep import Sweep
 
 # fmt: off
@@ -20,7 +20,7 @@ _WHAT = {"prefill": "TTFT", "decode": "inter-token latency"}
 
 
 @dataclass(frozen=True)
-class Pair:
+class Agreement:
     estimate: Sweep
     measurement: Sweep
     rows: list[Row]
@@ -36,10 +36,10 @@ class Pair:
         return f"{self.estimate.name}: against {self.measurement.name}, {subject} by {' and '.join(parts)}."
 
 
-def pairs(sweeps: Sequence[Sweep]) -> list[Pair]:
+def pairs(sweeps: Sequence[Sweep]) -> list[Agreement]:
     good = [(sweep, points[0]) for sweep in sweeps if (points := sweep.prefill + sweep.decode)]
     found = (
-        Pair(estimate, measurement, list(_rows(estimate, measurement)))
+        Agreement(estimate, measurement, list(_rows(estimate, measurement)))
         for estimate, own in good
         if own["kind"] != "measured"
         for measurement, theirs in good

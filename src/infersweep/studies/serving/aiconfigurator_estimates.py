@@ -7,18 +7,18 @@ from typing import Any
 from aiconfigurator.sdk import common, config, inference_session, models, perf_database
 from aiconfigurator.sdk.backends import factory
 
-from infersweep.core.errors import CaseFailed, CaseSkipped, InputError
-from infersweep.core.hub import local_folder, model_file
-from infersweep.core.records import Metric, Outcome
-from infersweep.core.schema import not_one_of
-from infersweep.studies.serving.config import Estimate
+from infersweep.errors import CaseFailed, CaseSkipped, InputError
+from infersweep.inputs.hub import local_folder, model_file
+from infersweep.inputs.schema import not_one_of
+from infersweep.records.record import Metric, Outcome
+from infersweep.studies.serving.config import EstimateSettings
 from infersweep.studies.serving.estimates import decode_outcome, require_within_context
 
 _PREFILL_OSL = 5  # As Dynamo's profiler asks.
 
 
 class Aiconfigurator:
-    def __init__(self, model: str, settings: Estimate) -> None:
+    def __init__(self, model: str, settings: EstimateSettings) -> None:
         self._settings = settings
         self._database, version = _open_database(settings)
         layout = config.ModelConfig(tp_size=settings.tp, moe_tp_size=settings.tp, moe_ep_size=1)
@@ -87,7 +87,7 @@ def _model_path(model: str) -> str:
     return str(path.parent) if path else model
 
 
-def _open_database(settings: Estimate) -> tuple[Any, str]:
+def _open_database(settings: EstimateSettings) -> tuple[Any, str]:
     supported = perf_database.get_supported_databases()
     if settings.system not in supported:
         raise CaseFailed(f"estimate.system: {not_one_of('system', settings.system, sorted(supported))}.")

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from infersweep.core.cases import Case
-from infersweep.core.errors import CaseFailed
-from infersweep.core.tables import read_table
+from infersweep.errors import CaseFailed
 from infersweep.models.loading import is_same_model
-from infersweep.studies.serving.config import Entry
+from infersweep.outputs.tables import read_table
+from infersweep.records.cases import Case
+from infersweep.studies.serving.config import ServingEntry
 
 
-def matching_deployments(entry: Entry, memory: Sequence[Case]) -> list[Case]:
+def matching_deployments(entry: ServingEntry, memory: Sequence[Case]) -> list[Case]:
     """The memory study's cases that could be this entry's server."""
     if not entry.decode or entry.decode.max_kv_tokens:
         return []

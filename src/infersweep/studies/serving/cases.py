@@ -5,14 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.cases import Case, Demand, Expansion, Keyer, Shard, require_room
-from infersweep.core.errors import InputError
-from infersweep.core.files import fingerprint, slug
-from infersweep.core.host import versions_of
-from infersweep.core.records import Record
+from infersweep.errors import InputError
+from infersweep.execution.host import versions_of
+from infersweep.inputs.fingerprints import fingerprint
+from infersweep.outputs.files import slug
+from infersweep.records.cases import Case, Demand, Expansion, Keyer, Shard, require_room
+from infersweep.records.record import Record
 from infersweep.studies.serving import grid
 from infersweep.studies.serving.capacity import matching_deployments
-from infersweep.studies.serving.config import Entry
+from infersweep.studies.serving.config import ServingEntry
 
 # Raise it when a change to the measuring code makes stored results incomparable with new ones.
 METHOD = 1
@@ -24,7 +25,7 @@ _LIBRARIES_OF_BACKEND = {
 _INPUT_SUFFIXES = (".gguf", ".safetensors", ".py", ".sh", ".yaml", ".yml", ".toml", ".jinja")
 
 
-def expand(entries: Sequence[Entry], machine: str, memory: Sequence[Case] = ()) -> Expansion:
+def expand(entries: Sequence[ServingEntry], machine: str, memory: Sequence[Case] = ()) -> Expansion:
     shards, count = [], 0
     warnings: list[str] = []
     for index, entry in enumerate(entries):
@@ -53,7 +54,7 @@ def expand(entries: Sequence[Entry], machine: str, memory: Sequence[Case] = ()) 
 
 def follow_up(question: Case, answer: Record) -> list[Case]:
     """The points whose grid depends on what the server, the estimator or the memory study reported."""
-    entry, found = Entry.model_validate(question.tags["entry"]), answer.details
+    entry, found = ServingEntry.model_validate(question.tags["entry"]), answer.details
     source = {"state_tokens": found["state_tokens"]} if found.get("state_tokens") else {}
     if (deployment := question.spec.get("memory")) and entry.decode:
         decode = entry.decode.model_copy(update={"max_kv_tokens": found["max_kv_tokens"]})
@@ -65,7 +66,7 @@ def follow_up(question: Case, answer: Record) -> list[Case]:
     return [replace(case, tags=case.tags | source) for case in own]
 
 
-def grids(entry: Entry, context_limit: int | None) -> tuple[list[int], list[int]]:
+def grids(entry: ServingEntry, context_limit: int | None) -> tuple[list[int], list[int]]:
     """The prompt lengths for prefill and for decode."""
     limit = context_limit or 0
     prefill = entry.isl or grid.lengths_up_to(limit, entry.interpolation_granularity)
@@ -76,7 +77,7 @@ def grids(entry: Entry, context_limit: int | None) -> tuple[list[int], list[int]
     return prefill, entry.decode.isl or inherited or grid.lengths_up_to(limit, grid.DECODE_STEPS, margin)
 
 
-def _cases(entry: Entry, machine: str, deployment: Case | None) -> list[Case]:
+def _cases(entry: ServingEntry, machine: str, deployment: Case | None) -> list[Case]:
     source, decode = _source(entry), entry.decode
     if not (entry.isl or entry.max_context_length):
         return [_question(entry, source, machine, "prefill", deployment)]
@@ -88,7 +89,7 @@ def _cases(entry: Entry, machine: str, deployment: Case | None) -> list[Case]:
     return points
 
 
-def _warnings(entry: Entry, deployments: int) -> Iterator[str]:
+def _warnings(entry: ServingEntry, deployments: int) -> Iterator[str]:
     if deployments > 1:
         yield f"{deployments} memory deployments match, so none gives max_kv_tokens. Give decode.max_kv_tokens."
     elif entry.decode and not (entry.decode.max_kv_tokens or entry.estimate or deployments):
@@ -100,7 +101,7 @@ def _warnings(entry: Entry, deployments: int) -> Iterator[str]:
         yield f"the fit and the prefill planner file need {grid.MIN_POINTS} lengths in isl."
 
 
-def _question(entry: Entry, source: dict[str, Any], machine: str, phase: str, deployment: Case | None) -> Case:
+def _question(entry: ServingEntry, source: dict[str, Any], machine: str, phase: str, deployment: Case | None) -> Case:
     """It stands for the points from `phase` on. Its key covers the whole entry, since any part may change them."""
     spec = {"phase": "context", "source": source, "entry": entry.model_dump(mode="json", exclude_defaults=True)}
     if deployment:
@@ -112,7 +113,7 @@ def _question(entry: Entry, source: dict[str, Any], machine: str, phase: str, de
 
 
 def _points(
-    entry: Entry, source: dict[str, Any], machine: str, context_limit: int | None, found: Mapping[str, Any]
+    entry: ServingEntry, source: dict[str, Any], machine: str, context_limit: int | None, found: Mapping[str, Any]
 ) -> list[Case]:
     keyer, tags, is_live = _keyer(entry, machine), _tags(entry), not entry.estimate
 
@@ -148,7 +149,7 @@ def _points(
     return cases
 
 
-def _source(entry: Entry) -> dict[str, Any]:
+def _source(entry: ServingEntry) -> dict[str, Any]:
     """What is being measured. Secrets are absent: the config names only the variables that hold them."""
     keys = (
         {"model", "estimate"}
@@ -170,13 +171,13 @@ def _is_input(argument: str) -> bool:
     return argument.endswith(_INPUT_SUFFIXES) or bool(fingerprint(Path(argument, "config.json")))
 
 
-def _tags(entry: Entry) -> dict[str, Any]:
+def _tags(entry: ServingEntry) -> dict[str, Any]:
     tags = {"model": entry.model, "num_gpus": entry.gpus}
     tags["source"] = entry.url or ("launch" if entry.launch else entry.estimate and entry.estimate.backend)
     return tags | ({"max_kv_tokens": entry.decode.max_kv_tokens} if entry.decode and entry.decode.max_kv_tokens else {})
 
 
-def _measured_libraries(entry: Entry) -> tuple[str, ...]:
+def _measured_libraries(entry: ServingEntry) -> tuple[str, ...]:
     if entry.estimate:
         return _LIBRARIES_OF_BACKEND[entry.estimate.backend]
     if not entry.launch:
@@ -187,10 +188,10 @@ def _measured_libraries(entry: Entry) -> tuple[str, ...]:
     return tuple(engine for engine in ("vllm", "sglang", "transformers") if engine in words)
 
 
-def _keyer(entry: Entry, machine: str) -> Keyer:
+def _keyer(entry: ServingEntry, machine: str) -> Keyer:
     return Keyer("serving", METHOD, machine, versions_of(_measured_libraries(entry)))
 
 
-def _timeout_s(entry: Entry, requests: int) -> float:
+def _timeout_s(entry: ServingEntry, requests: int) -> float:
     """A last resort. Requests time out on their own, and say more when they do."""
     return (2 * requests + 8) * (entry.timeout_s + 200) + (entry.launch.startup_timeout_s if entry.launch else 0)

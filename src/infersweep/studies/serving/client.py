@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from infersweep.core.errors import CaseFailed
+from infersweep.errors import CaseFailed
 from infersweep.studies.serving.access import Access
-from infersweep.studies.serving.config import Entry
+from infersweep.studies.serving.config import ServingEntry
 from infersweep.studies.serving.stream import Arrival, BadSample, Completion, read_stream, servers_words
 
 _CONNECT_TIMEOUT_S = 5.0
@@ -64,7 +64,9 @@ class Exchange:
 class Client:
     """Made and used inside one event loop."""
 
-    def __init__(self, url: str, entry: Entry, access: Access, extra_body: Callable[[int], dict[str, Any]]) -> None:
+    def __init__(
+        self, url: str, entry: ServingEntry, access: Access, extra_body: Callable[[int], dict[str, Any]]
+    ) -> None:
         self.url, self._entry, self._access, self._extra_body = url, entry, access, extra_body
         tracing = aiohttp.TraceConfig()
         tracing.on_connection_reuseconn.append(_note_reuse)

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
-from infersweep.core.devices import DeviceRequest, check_request
-from infersweep.core.schema import Count, FloatType, Index, Name, Positive, Section, as_list, dtype_name
-from infersweep.models.devices import find_accelerator
+from infersweep.inputs.schema import Count, FloatType, Index, Name, Positive, Section, as_list, dtype_name
+from infersweep.measuring.devices import DeviceRequest, check_request
+from infersweep.models.catalogue import find_accelerator
 from infersweep.recipes.names import RecipeName, parse_recipe
 from infersweep.studies.serving.grid import MIN_POINTS, lengths_up_to
 
@@ -87,7 +87,7 @@ class Launch(Section):
         return self
 
 
-class Estimate(Section):
+class EstimateSettings(Section):
     backend: Literal["aiconfigurator", "layer", "roofline"]
     """What makes the estimate."""
     system: str | None = None
@@ -139,7 +139,7 @@ class Decode(Section):
     """Rounds for each point."""
 
 
-class Entry(Section):
+class ServingEntry(Section):
     name: Name
     """Labels the entry's rows, plots and folder."""
     model: Annotated[str, Field(min_length=1)]
@@ -148,7 +148,7 @@ class Entry(Section):
     """A running server, with or without `/v1`. Give exactly one of `url`, `launch` and `estimate`."""
     launch: Launch | None = None
     """A server that the job starts and stops."""
-    estimate: Estimate | None = None
+    estimate: EstimateSettings | None = None
     """An estimate in place of a server."""
     tokenizer: str | None = None
     """A Hugging Face id, a folder or a `tokenizer.json`. Default: the model."""

@@ -8,8 +8,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from infersweep.core.records import Outcome
-from infersweep.core.stats import median_metric
+from infersweep.measuring.stats import median_metric
+from infersweep.records.record import Outcome
 from infersweep.studies.serving.endpoint import Endpoint, replaced_note
 from infersweep.studies.serving.stream import BadSample, Completion
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from infersweep.core.errors import CaseFailed
+from infersweep.errors import CaseFailed
 from infersweep.studies.serving.access import Access
 from infersweep.studies.serving.client import Client, Exchange, Unavailable, Unreachable
-from infersweep.studies.serving.config import Entry
+from infersweep.studies.serving.config import ServingEntry
 from infersweep.studies.serving.launch import Server
 from infersweep.studies.serving.prompts import Prompts
 from infersweep.studies.serving.stream import BadSample, Completion
@@ -27,7 +27,7 @@ _SHORT_REQUEST_S = 120
 
 
 class Endpoint:
-    def __init__(self, entry: Entry, server_log: Path) -> None:
+    def __init__(self, entry: ServingEntry, server_log: Path) -> None:
         self._entry, self._server_log = entry, server_log
         self._access = Access(entry)
         self.prompts = Prompts(entry.tokenizer or entry.model, entry.api)

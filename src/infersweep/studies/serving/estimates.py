@@ -2,8 +2,8 @@
 
 from typing import Any, Protocol
 
-from infersweep.core.errors import CaseFailed
-from infersweep.core.records import Kind, Metric, Outcome
+from infersweep.errors import CaseFailed
+from infersweep.records.record import Kind, Metric, Outcome
 
 
 class Estimator(Protocol):

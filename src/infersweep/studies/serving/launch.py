@@ -11,10 +11,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.errors import CaseFailed
-from infersweep.core.host import gpu_names, usable_cores
-from infersweep.core.hub import local_folder, model_file
-from infersweep.core.processes import end_descendants
+from infersweep.errors import CaseFailed
+from infersweep.execution.host import gpu_names, usable_cores
+from infersweep.execution.processes import end_descendants
+from infersweep.inputs.hub import local_folder, model_file
 from infersweep.studies.serving.access import Access
 from infersweep.studies.serving.config import Launch
 

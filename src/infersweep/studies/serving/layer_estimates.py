@@ -10,19 +10,19 @@ import torch
 from torch import nn
 from transformers import Cache
 
-from infersweep.core.devices import Device
-from infersweep.core.host import OtherLoad, usable_cores
-from infersweep.core.records import Kind, Metric, Outcome
-from infersweep.core.stats import median_metric
-from infersweep.core.timers import HostTimer
-from infersweep.core.timing import load_notes
-from infersweep.core.torch_devices import free_memory_bytes
+from infersweep.execution.host import OtherLoad, usable_cores
+from infersweep.measuring.devices import Device
+from infersweep.measuring.pairing import load_notes
+from infersweep.measuring.stats import median_metric
+from infersweep.measuring.timers import HostTimer
+from infersweep.measuring.torch_devices import free_memory_bytes
 from infersweep.models.loading import load_inventory
 from infersweep.models.skeleton import TOKEN_IDS, build_skeleton
 from infersweep.recipes.kernels import choose_kernel
 from infersweep.recipes.names import parse_recipe
 from infersweep.recipes.whole_model import convert_layers_
-from infersweep.studies.serving.config import Estimate
+from infersweep.records.record import Kind, Metric, Outcome
+from infersweep.studies.serving.config import EstimateSettings
 from infersweep.studies.serving.estimates import decode_outcome, require_within_context, stated_context
 
 _POINT_S = 20.0
@@ -33,7 +33,7 @@ _LONGEST_WARM_UP_S = 5.0
 class Layers:
     capacity: dict[str, int] = {}
 
-    def __init__(self, model: str, settings: Estimate, device: Device, samples: int) -> None:
+    def __init__(self, model: str, settings: EstimateSettings, device: Device, samples: int) -> None:
         torch.set_num_threads(usable_cores() if device.type == "cpu" else 1)
         inventory = load_inventory(model)
         self._device, self._samples, self._limit = device, samples, inventory.context_length

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from infersweep.core.files import write_atomically
-from infersweep.core.tables import Row
+from infersweep.outputs.files import write_atomically
+from infersweep.outputs.tables import Row
 from infersweep.studies.serving.sweep import Sweep
 
 # Dynamo's key for each of our columns. Its times are in ms too.

@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from infersweep.core import plotting
-from infersweep.core.files import slug
-from infersweep.core.plotting import Palette
-from infersweep.core.records import Result
-from infersweep.core.tables import Row
+from infersweep.outputs import plotting
+from infersweep.outputs.files import slug
+from infersweep.outputs.plotting import Palette
+from infersweep.outputs.tables import Row
+from infersweep.records.record import Result
 from infersweep.studies.serving import agreement, table
 from infersweep.studies.serving.sweep import Sweep
 
@@ -101,7 +101,7 @@ def _together(sweeps: Sequence[Sweep], palette: Palette) -> Figure:
     return figure
 
 
-def _against(pair: agreement.Pair, palette: Palette) -> Figure:
+def _against(pair: agreement.Agreement, palette: Palette) -> Figure:
     figure, (times, errors) = plotting.panels(
         2, "How close is the estimate?", _setting(pair.estimate, pair.estimate.prefill)
     )

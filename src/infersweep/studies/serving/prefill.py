@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from infersweep.core.records import Metric, Outcome
-from infersweep.core.stats import median_metric
+from infersweep.measuring.stats import median_metric
+from infersweep.records.record import Metric, Outcome
 from infersweep.studies.serving.endpoint import PREFILL_OSL, Endpoint, replaced_note
 from infersweep.studies.serving.stream import BadSample, Completion
 

@@ -13,8 +13,8 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
-from infersweep.core.errors import CaseFailed, InputError
-from infersweep.core.hub import model_file
+from infersweep.errors import CaseFailed, InputError
+from infersweep.inputs.hub import model_file
 
 # After random words alone, a chat model often ends its turn at once.
 _REQUEST = ". Now write a very long story about a journey."

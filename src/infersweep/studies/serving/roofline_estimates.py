@@ -3,15 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from infersweep.core.errors import CaseFailed, CaseSkipped
-from infersweep.core.records import Metric, Outcome
-from infersweep.models.devices import find_accelerator
+from infersweep.errors import CaseFailed, CaseSkipped
+from infersweep.models.catalogue import find_accelerator
 from infersweep.models.inventory import DTYPE_BYTES, LayerCache, Weight
 from infersweep.models.loading import load_inventory
 from infersweep.models.quantized import LEFT_ALONE, bytes_of_weights
 from infersweep.models.sharding import kv_share, require_valid_tp, share_per_card
 from infersweep.recipes.names import parse_recipe
-from infersweep.studies.serving.config import Estimate
+from infersweep.records.record import Metric, Outcome
+from infersweep.studies.serving.config import EstimateSettings
 from infersweep.studies.serving.estimates import decode_outcome, require_within_context, stated_context
 
 
@@ -29,7 +29,7 @@ class _Weights:
 
 
 class Roofline:
-    def __init__(self, model: str, settings: Estimate) -> None:
+    def __init__(self, model: str, settings: EstimateSettings) -> None:
         self._inventory, self._tp = load_inventory(model), settings.tp
         require_valid_tp(self._inventory, settings.tp)
         card, dtype = find_accelerator(str(settings.device)), settings.dtype or self._inventory.dtype

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from infersweep.core import leases
-from infersweep.core.cases import Case
-from infersweep.core.errors import CaseFailed, CaseSkipped
-from infersweep.core.files import slug
-from infersweep.core.host import OtherLoad
-from infersweep.core.records import Outcome
-from infersweep.core.session import RunCase, Workspace
+from infersweep.errors import CaseFailed, CaseSkipped
+from infersweep.execution import leases
+from infersweep.execution.host import OtherLoad
+from infersweep.execution.worker import RunCase, Workspace
+from infersweep.outputs.files import slug
+from infersweep.records.cases import Case
+from infersweep.records.record import Outcome
 from infersweep.studies.serving.capacity import capacity_from_table
 from infersweep.studies.serving.cases import grids
 from infersweep.studies.serving.client import Unavailable
-from infersweep.studies.serving.config import Entry, Estimate
+from infersweep.studies.serving.config import EstimateSettings, ServingEntry
 from infersweep.studies.serving.decode import measure_decode
 from infersweep.studies.serving.endpoint import Endpoint
 from infersweep.studies.serving.estimates import Estimator
@@ -26,7 +26,7 @@ from infersweep.studies.serving.roofline_estimates import Roofline
 
 @contextmanager
 def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCase]:
-    entry = Entry.model_validate(setup)
+    entry = ServingEntry.model_validate(setup)
     with _estimating(entry, entry.estimate) if entry.estimate else _measuring(entry, workspace) as run:
 
         def run_case(case: Case) -> Outcome:
@@ -42,7 +42,7 @@ def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCas
 
 
 @contextmanager
-def _estimating(entry: Entry, settings: Estimate) -> Iterator[RunCase]:
+def _estimating(entry: ServingEntry, settings: EstimateSettings) -> Iterator[RunCase]:
     def run(case: Case) -> Outcome:
         spec = case.spec
         if spec["phase"] == "context":
@@ -56,7 +56,7 @@ def _estimating(entry: Entry, settings: Estimate) -> Iterator[RunCase]:
 
 
 @contextmanager
-def _estimator(entry: Entry, settings: Estimate) -> Iterator[Estimator]:
+def _estimator(entry: ServingEntry, settings: EstimateSettings) -> Iterator[Estimator]:
     with leases.shared_host():
         if settings.backend == "aiconfigurator":
             from infersweep.studies.serving.aiconfigurator_estimates import Aiconfigurator
@@ -66,14 +66,14 @@ def _estimator(entry: Entry, settings: Estimate) -> Iterator[Estimator]:
         if settings.backend == "roofline":
             yield Roofline(entry.model, settings)
             return
-        from infersweep.core.torch_devices import leased_device
+        from infersweep.measuring.torch_devices import leased_device
         from infersweep.studies.serving.layer_estimates import Layers
     with leased_device(str(entry.device)) as device:
         yield Layers(entry.model, settings, device, entry.samples)
 
 
 @contextmanager
-def _measuring(entry: Entry, workspace: Workspace) -> Iterator[RunCase]:
+def _measuring(entry: ServingEntry, workspace: Workspace) -> Iterator[RunCase]:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Its threads would spin on into the timed request.
 
     async def run(spec: dict[str, Any]) -> Outcome:
@@ -104,7 +104,7 @@ def _measuring(entry: Entry, workspace: Workspace) -> Iterator[RunCase]:
             loop.run(endpoint.close())
 
 
-def _context(entry: Entry, limit: int, capacity: Mapping[str, int] | None = None) -> Outcome:
+def _context(entry: ServingEntry, limit: int, capacity: Mapping[str, int] | None = None) -> Outcome:
     try:
         grids(entry, limit)
     except ValueError as error:

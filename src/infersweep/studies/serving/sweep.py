@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from infersweep.core.tables import Row
+from infersweep.outputs.tables import Row
 from infersweep.studies.serving.fit import Fit
 from infersweep.studies.serving.grid import MIN_POINTS
 

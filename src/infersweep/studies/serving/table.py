@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from infersweep.core.files import slug
-from infersweep.core.records import Metric, Result
-from infersweep.core.tables import PROVENANCE_COLUMNS, Row, common_cells, interval_cells, write_table
+from infersweep.outputs.files import slug
+from infersweep.outputs.tables import Row, write_table
+from infersweep.records.cells import PROVENANCE_COLUMNS, common_cells, interval_cells
+from infersweep.records.record import Metric, Result
 from infersweep.studies.serving import agreement
 from infersweep.studies.serving.planner import write_planner_files
 from infersweep.studies.serving.sweep import Sweep

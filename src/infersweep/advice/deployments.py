@@ -1,0 +1,186 @@
+"""What one serving entry can take within the limits, and how many of it a load needs."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from infersweep.advice.answers import Answer
+from infersweep.advice.config import Advise
+from infersweep.outputs.tables import grouped
+from infersweep.simulation.curves import HIGH, LOW, MEDIAN, Curve
+
+_CONTEXT_TOLERANCE = 0.1
+_END = "the sweep's end"
+_SUBJECTS = {"max_isl": "prompt length", "max_concurrency": "concurrency", "gpus": "number of GPUs"}
+_WITHOUT_A_FIGURE = {"none": "no {} is known to meet the limits", "unknown": "there is no advice on the {}"}
+_OPENINGS = {"roofline": "at the physical limit, ", "layer": "by estimate, ", "aiconfigurator": "by estimate, "}
+_CAVEATS = {
+    "roofline": "This is the physical floor: a real server does worse.",
+    "layer": "This is projected from a few layers in transformers, and is not a serving engine's speed.",
+    "aiconfigurator": "This is aiconfigurator's estimate, which leaves out the server around the kernels.",
+}
+
+
+class _NoFigure(Exception):
+    def __init__(self, answer: Literal["none", "unknown"], why: str) -> None:
+        self.answer, self.why = answer, why
+
+
+@dataclass(frozen=True)
+class _Figure:
+    values: Sequence[int]
+    """At the low end of the latencies' intervals, at their medians, and at the high end."""
+    finding: str
+    limited_by: str = ""
+    assumptions: list[str] = field(default_factory=list)
+
+
+def size_deployment(rows: Sequence[dict[str, str]], wanted: Advise) -> Iterator[Answer]:
+    sweep, name = _Sweep(rows, wanted), rows[0]["name"]
+    kind = next((row["kind"] for row in rows if row["kind"]), "")
+    questions = (
+        (wanted.ttft_ms, "max_isl", sweep.longest_prompt),
+        (wanted.itl_ms, "max_concurrency", sweep.highest_concurrency),
+        (wanted.requests_per_s, "gpus", sweep.gpus),
+    )
+    question: Any
+    for is_asked, question, work_out in questions:
+        if not is_asked:
+            continue
+        try:
+            if kind == "emulated":
+                raise _NoFigure("unknown", "its timings are emulated")
+            figure = work_out()
+        except _NoFigure as lack:
+            finding = f"{name}: {_WITHOUT_A_FIGURE[lack.answer].format(_SUBJECTS[question])}: {lack.why}."
+            yield Answer(study="serving", name=name, question=question, answer=lack.answer, kind=kind, finding=finding)
+            continue
+        caveat = _CAVEATS.get(rows[0]["source"])
+        yield Answer(
+            study="serving",
+            name=name,
+            question=question,
+            answer=figure.values[MEDIAN],
+            low=min(figure.values),
+            high=max(figure.values),
+            limited_by=figure.limited_by,
+            kind="estimated" if caveat or question == "gpus" else kind,
+            finding=f"{name}: {_OPENINGS.get(rows[0]['source'], '')}{figure.finding}.",
+            assumptions=" ".join(filter(None, [caveat, *figure.assumptions])),
+        )
+
+
+class _Sweep:
+    def __init__(self, rows: Sequence[dict[str, str]], wanted: Advise) -> None:
+        self._good, self._wanted = [row for row in rows if row["status"] == "ok"], wanted
+        self._isl, self._osl = wanted.isl or 0, wanted.osl or 0
+
+    def longest_prompt(self) -> _Figure:
+        curve, limit_ms = self._prefill(), self._wanted.ttft_ms or 0
+        values = [curve.reach(limit_ms, row) for row in (LOW, MEDIAN, HIGH)]
+        if not values[MEDIAN]:
+            raise _NoFigure("none", f"the sweep's shortest, {curve.x[0]:,} tokens, takes {curve.ms[MEDIAN][0]:,.0f} ms")
+        is_open = values[MEDIAN] == curve.x[-1]
+        return _Figure(
+            values,
+            f"prompts of {'at least' if is_open else 'up to'} {values[MEDIAN]:,} tokens get a first token within "
+            f"{limit_ms:g} ms" + (", and longer ones were not swept" if is_open else ""),
+            _END if is_open else "ttft_ms",
+            ["One request at a time, no cached prefix, and straight lines between the sweep's points."],
+        )
+
+    def highest_concurrency(self) -> _Figure:
+        (curve, assumptions), limit_ms = self._decode(), self._wanted.itl_ms or math.inf
+        by_latency = [curve.reach(limit_ms, row) for row in (LOW, MEDIAN, HIGH)]
+        if not by_latency[MEDIAN]:
+            first = f"the sweep's lowest, {curve.x[0]}, takes {curve.ms[MEDIAN][0]:,.1f} ms between tokens"
+            raise _NoFigure("none", first)
+        by_memory, memory = self._room()
+        values = [int(min(value, by_memory)) for value in by_latency]
+        limited_by = (
+            "memory" if by_memory <= by_latency[MEDIAN] else _END if values[MEDIAN] == curve.x[-1] else "itl_ms"
+        )
+        ending = {"memory": ", which fills the KV cache", _END: ", and the sweep reached no more"}
+        return _Figure(
+            values,
+            f"a concurrency of {'at least' if limited_by == _END else 'up to'} {values[MEDIAN]:,} keeps tokens within "
+            f"{limit_ms:g} ms of each other{ending.get(limited_by, '')}",
+            limited_by,
+            [*assumptions, memory, "Other requests' prefill does not interrupt decoding."],
+        )
+
+    def gpus(self) -> _Figure:
+        prefill, wanted = self._prefill(), self._wanted
+        if self._isl > prefill.x[-1]:
+            raise _NoFigure("unknown", f"the sweep ends at {prefill.x[-1]:,} tokens. Add {self._isl} to isl")
+        ttft_ms = prefill.at(self._isl)
+        if wanted.ttft_ms and ttft_ms[MEDIAN] > wanted.ttft_ms:
+            raise _NoFigure(
+                "none", f"a prompt of {self._isl:,} tokens takes {ttft_ms[MEDIAN]:,.0f} ms on an idle server"
+            )
+        streams, decode = self.highest_concurrency(), self._decode()[0]
+        most = streams.values[MEDIAN]
+        batch = min([*decode.x[decode.x < most], most], key=lambda each: decode.at(each)[MEDIAN] / each)
+        busy_ms = ttft_ms + (self._osl - 1) * decode.at(batch) / batch
+        cards = int(self._good[0]["num_gpus"])
+        values = [cards * math.ceil((wanted.requests_per_s or 0) * ms / 1e3 - 1e-9) for ms in busy_ms]
+        assumptions = [
+            f"A request takes {busy_ms[MEDIAN]:,.1f} ms of a replica: {ttft_ms[MEDIAN]:,.1f} ms of "
+            f"prefill, and its share of decoding at concurrency {batch}. Replicas are always busy and requests arrive "
+            "evenly, so add headroom for queues.",
+            *(
+                [f"Prefill is taken at {prefill.x[0]:,} tokens, the sweep's shortest."]
+                if self._isl < prefill.x[0]
+                else []
+            ),
+            *streams.assumptions,
+        ]
+        needed = f"{values[MEDIAN]:,} ({values[MEDIAN] // cards:,} x num_gpus {cards})"
+        finding = f"the GPUs for {wanted.requests_per_s:g} requests/s come to {needed}, with no headroom"
+        if streams.limited_by == _END and most > 1:
+            finding += f". A concurrency above the sweep's {most:,} may need fewer"
+        return _Figure(values, finding, streams.limited_by, assumptions)
+
+    def _room(self) -> tuple[float, str]:
+        """How many requests the KV cache holds, and on whose word."""
+        row = next((row for row in self._good if row["phase"] == "decode" and row["max_kv_tokens"]), None)
+        if not row:
+            return math.inf, "Memory is unchecked: give max_kv_tokens."
+        requests = int(row["max_kv_tokens"]) // (self._isl + self._osl + int(row["state_tokens"] or 0))
+        if not requests:
+            raise _NoFigure("none", f"a request is longer than the KV cache's {int(row['max_kv_tokens']):,} tokens")
+        source = f", by the estimate of {row['max_kv_source']}" if row["max_kv_source"] else ""
+        return requests, f"The KV cache holds {requests:,} such requests{source}."
+
+    def _prefill(self) -> Curve:
+        rows = [row for row in self._good if row["phase"] == "prefill"]
+        if not rows:
+            raise _NoFigure("unknown", "the sweep has no good prefill point")
+        return Curve.of(rows, "isl", "ttft")
+
+    def _decode(self) -> tuple[Curve, list[str]]:
+        """At the workload's mean context."""
+        series = grouped((row for row in self._good if row["phase"] == "decode"), "isl").values()
+        curves = {
+            statistics.median(float(row["context_length"]) for row in own): Curve.of(own, "achieved_concurrency", "itl")
+            for own in series
+        }
+        if not curves:
+            raise _NoFigure("unknown", "the entry has no decode sweep, or none of its points succeeded")
+        context = self._isl + self._osl // 2
+        nearest = min(curves, key=lambda each: abs(each - context))
+        if context > max(curves) * (1 + _CONTEXT_TOLERANCE):
+            raise _NoFigure(
+                "unknown", f"decoding was swept to a context of {nearest:,.0f}. Add {self._isl} to decode.isl"
+            )
+        if context == nearest or not min(curves) < context < max(curves):
+            taken = f"Decoding is taken at a context of {nearest:,.0f} tokens; the workload's mean is {context:,}."
+            return curves[nearest], [] if context == nearest else [taken]
+        below, above = max(each for each in curves if each < context), min(each for each in curves if each > context)
+        between = (
+            f"Decoding is interpolated between contexts of {below:,.0f} and {above:,.0f} tokens. "
+            f"Add {self._isl} to decode.isl for a closer answer."
+        )
+        return curves[below].blend(curves[above], (context - below) / (above - below)), [between]

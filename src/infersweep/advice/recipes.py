@@ -1,0 +1,58 @@
+"""The fastest recipe for one shape that is accurate enough."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from infersweep.advice.answers import Answer
+
+
+@dataclass(frozen=True)
+class _Option:
+    recipe: str
+    speedup: float = 1
+    low: float = 1
+    high: float = 1
+
+
+def best_recipe(rows: Sequence[dict[str, str]], min_sqnr_db: float | None) -> Answer:
+    """By speed-up, since each row was timed beside the same baseline. The baseline is always an option."""
+    first = rows[0]
+    mode = "compiled" if first["compiled"] == "True" else "eager"
+    shape = f"{first['shape_name']} {first['m']}x{first['k']}x{first['n']} {mode}"
+    excluded = {_recipe(row): why for row in rows if (why := _objection(row, min_sqnr_db))}
+    options = [
+        _Option(_recipe(row), *(float(row[key]) for key in ("speedup", "speedup_low", "speedup_high")))
+        for row in rows
+        if _recipe(row) not in (*excluded, "baseline")
+    ]
+    left_out = "; ".join(f"{recipe} ({why})" for recipe, why in excluded.items())
+    floor = "No SQNR floor is set." if min_sqnr_db is None else "SQNR is of random weights, and not a model's quality."
+    assumptions = f"{floor} Left out: {left_out}." if left_out else floor
+    answer = partial(
+        Answer, study="matmul", name=first["name"], shape=shape, question="recipe", assumptions=assumptions
+    )
+    subject = f"{first['name']}, {shape}"
+    if all(row["kind"] != "measured" for row in rows):
+        return answer(answer="unknown", finding=f"{subject}: no recipe has a measured timing.")
+    options += [] if "baseline" in excluded else [_Option("baseline")]
+    if not options:
+        return answer(answer="none", finding=f"{subject}: no measured recipe is accurate enough.")
+    best = max(options, key=lambda option: option.speedup)
+    if rivals := [option.recipe for option in options if option is not best and option.high >= best.low]:
+        finding = f"{subject}: no clear winner among {', '.join([best.recipe, *rivals])}."
+        return answer(answer="no clear winner", kind="measured", finding=finding)
+    gain = "" if best.recipe == "baseline" else f", at {best.speedup:.2f}x ({best.low:.2f} to {best.high:.2f})"
+    finding = f"{subject}: use {best.recipe}{gain}."
+    return answer(answer=best.recipe, low=best.low, high=best.high, kind="measured", finding=finding)
+
+
+def _recipe(row: dict[str, str]) -> str:
+    return "+".join(filter(None, [row["quantization"], row["sparsity"]]))
+
+
+def _objection(row: dict[str, str], min_sqnr_db: float | None) -> str | None:
+    if row["kind"] != "measured":
+        return row["kind"] or row["status"]
+    sqnr_db = min(float(row["sqnr_db"]), float(row["pruning_sqnr_db"] or "inf"))
+    return f"{sqnr_db:.1f} dB" if min_sqnr_db is not None and sqnr_db < min_sqnr_db else None

@@ -1,1 +1,0 @@
-"""What every study stands on: cases, records, the store, supervised workers, leases and timing."""

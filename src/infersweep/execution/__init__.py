@@ -1,0 +1,1 @@
+"""Supervised workers, leases and facts about the host."""

@@ -1,0 +1,120 @@
+"""The child process that runs cases, and what it offers to a study's runner.
+
+A runner is a module with a context manager `open_session(setup, workspace)`. That takes the lease, prepares what the
+cases share, and yields a function from a `Case` to an `Outcome`.
+"""
+
+import importlib
+import multiprocessing
+import os
+import signal
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from infersweep.errors import CaseFailed, CaseSkipped, InputError
+from infersweep.execution import leases
+from infersweep.execution.processes import end_descendants
+from infersweep.records.cases import Case, Shard
+from infersweep.records.record import Outcome
+from infersweep.records.store import Store
+
+RunCase = Callable[[Case], Outcome]
+
+_EXTRA_OF_MODULE = {"torch": "torch", "torchao": "torch", "transformers": "torch", "aiconfigurator": "aiconfigurator"}
+
+
+@dataclass(frozen=True)
+class Workspace:
+    store: Store
+    log: Path
+    measure_after: float
+    """Whatever was stored before this time is measured again."""
+
+    def table(self, study: str) -> Path:
+        """Another study's, which the shard must name in its `reads`."""
+        return self.store.folder.parents[1] / "tables" / f"{study}.csv"
+
+
+@dataclass(frozen=True)
+class Reply:
+    outcome: Outcome
+    worker_is_fit: bool = True
+
+
+class Session:
+    """Turns whatever a runner raises into a reply."""
+
+    def __init__(self, shard: Shard, workspace: Workspace) -> None:
+        self._shard, self._workspace, self._stack = shard, workspace, ExitStack()
+
+    def open(self) -> Reply:
+        try:
+            with leases.shared_host():  # Importing torch would disturb another job's timing.
+                module = importlib.import_module(self._shard.runner)
+            self._run_case: RunCase = self._stack.enter_context(module.open_session(self._shard.setup, self._workspace))
+        except Exception as error:
+            return _explain(error, self._workspace.log)
+        return Reply(Outcome())
+
+    def run(self, case: Case) -> Reply:
+        try:
+            return Reply(self._run_case(case))
+        except Exception as error:
+            return _explain(error, self._workspace.log)
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def serve(pipe: Connection, shard: Shard, workspace: Workspace) -> None:
+    """The worker process. It replies once when the session is open, then once for each case, until it is sent None."""
+    _isolate(workspace.log)
+    with closing(Session(shard, workspace)) as session:
+        pipe.send(session.open())
+        while case := pipe.recv():
+            print(f"--- {case.name}: {case.label}", flush=True)
+            pipe.send(session.run(case))
+
+
+def _isolate(log: Path) -> None:
+    # A process group of its own lets a time-out also end the compilers and servers that a case started.
+    os.setpgid(0, 0)
+    with log.open("ab") as stream:
+        os.dup2(stream.fileno(), 1)
+        os.dup2(stream.fileno(), 2)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # When memory runs out, spare the supervisor.
+    threading.Thread(target=_die_with_supervisor, daemon=True).start()
+
+
+def _die_with_supervisor() -> None:
+    supervisor = multiprocessing.parent_process()
+    assert supervisor
+    supervisor.join()
+    end_descendants(os.getpid())
+    os.killpg(0, signal.SIGKILL)
+
+
+def _explain(error: Exception, log: Path) -> Reply:
+    if isinstance(error, CaseSkipped):
+        return Reply(Outcome(status="skipped", reason=str(error)))
+    if isinstance(error, CaseFailed | InputError):
+        return Reply(Outcome(status="failed", reason=str(error)))
+    with log.open("a") as stream:
+        traceback.print_exception(error, file=stream)
+    words = " ".join(str(error).split())[:300]
+    if isinstance(error, ModuleNotFoundError) and error.name in _EXTRA_OF_MODULE:
+        reason = f"{error.name} is not installed. Install infersweep with its [{_EXTRA_OF_MODULE[error.name]}] extra."
+    elif "No space left on device" in words or "Disk quota exceeded" in words:
+        reason = f"The disk is full ({words}). Free some space, and run again."
+    elif isinstance(error, MemoryError) or "out of memory" in words or "can't allocate memory" in words:
+        reason = f"Out of memory ({words or 'MemoryError'}). Use a smaller case or a larger device."
+    else:
+        reason = f"{type(error).__name__}: {words.rstrip('.')}. The traceback is in {log}."
+    # After an unforeseen error the process cannot be trusted: a CUDA error, for one, poisons its context.
+    return Reply(Outcome(status="failed", reason=reason), worker_is_fit=False)

@@ -1,0 +1,1 @@
+"""Timers, paired sampling, statistics and the state of a device."""

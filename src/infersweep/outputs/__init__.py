@@ -1,0 +1,1 @@
+"""Writers of files, tables, plots and terminal text."""

@@ -1,0 +1,1 @@
+"""Cases, their stored records, and the store."""

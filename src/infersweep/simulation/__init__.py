@@ -1,0 +1,1 @@
+"""Models of an engine's step times. They do no I/O."""
