@@ -10,7 +10,7 @@ from quirky_server import TEMPLATE_TOKENS, Quirky, serving
 
 from infersweep.errors import CaseFailed, InputError
 from infersweep.execution.worker import Workspace
-from infersweep.studies.serving import client
+from infersweep.servers import client
 from infersweep.studies.serving.cases import expand
 from infersweep.studies.serving.config import ServingEntry
 from infersweep.studies.serving.run import open_session

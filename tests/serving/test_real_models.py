@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import measure, read_table
 
-from infersweep.studies.serving.prompts import Prompts
+from infersweep.servers.prompts import Prompts
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

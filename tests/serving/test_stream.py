@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from infersweep.servers.stream import BadSample, Completion, read_stream, servers_words
 from infersweep.studies.serving.decode import summarise_round
-from infersweep.studies.serving.stream import BadSample, Completion, read_stream, servers_words
 
 
 def pieces(content, cuts):

@@ -1,26 +1,15 @@
 """An entry of the `serving` section."""
 
-import re
-import shlex
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from infersweep.inputs.schema import Count, FloatType, Index, Name, Positive, Section, as_list, dtype_name
-from infersweep.measuring.devices import DeviceRequest, check_request
+from infersweep.inputs.schema import Count, FloatType, Index, Section, as_list, dtype_name
+from infersweep.measuring.devices import check_request
 from infersweep.models.catalogue import find_accelerator
 from infersweep.recipes.names import RecipeName, parse_recipe
+from infersweep.servers.config import ServerSettings
 from infersweep.studies.serving.grid import MIN_POINTS, lengths_up_to
-
-# `${NAME}` in a header stands for that environment variable.
-VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
-_SECRET_NAME = re.compile(
-    r"authorization|cookie|secret|password|(^|[-_])(auth|(api[-_]?|access[-_])key|(hf|hub|auth|access|api)[-_]token)$"
-    r"|^(x-.*)?(key|token)$",
-    re.IGNORECASE,
-)
-_OWN_FIELDS = ("model", "messages", "prompt", "stream", "n")
 
 # The key that each needs, then those that it may have.
 _BACKEND_KEYS = {
@@ -42,49 +31,6 @@ _Concurrencies = Annotated[
     BeforeValidator(as_list),
     AfterValidator(lambda values: sorted(set(values))),
 ]
-
-
-def _as_words(value: object) -> object:
-    """YAML reads an unquoted {port} as a mapping."""
-    if isinstance(value, list):
-        return [f"{{{next(iter(word))}}}" if isinstance(word, dict) and len(word) == 1 else word for word in value]
-    return shlex.split(value) if isinstance(value, str) else value
-
-
-_Words = Annotated[list[str], BeforeValidator(_as_words)]
-
-
-class Launch(Section):
-    engine: Literal["transformers"] | None = None
-    """A built-in server. Give this or `command`."""
-    command: Annotated[_Words, Field(min_length=1)] | None = None
-    """Any server's command, run without a shell. `{port}`, `{host}` (127.0.0.1) and `{model}` are filled in."""
-    device: DeviceRequest | None = None
-    """For `engine`. Default: `auto`."""
-    dtype: Literal["auto", "bfloat16", "float16", "float32"] | None = None
-    """For `engine`. Default: `float32` on a CPU, and the checkpoint's on a GPU."""
-    args: _Words = []
-    """More arguments for the server."""
-    env: dict[str, str] = {}
-    """More environment variables for the server. It also inherits the job's."""
-    startup_timeout_s: Positive = 900.0
-    """How long the server may take to answer."""
-
-    @model_validator(mode="after")
-    def _is_one_usable_server(self) -> Self:
-        if bool(self.engine) == bool(self.command):
-            raise ValueError("give exactly one of engine and command")
-        words = [*(self.command or []), *self.args]
-        if self.command and (self.device or self.dtype):
-            raise ValueError("device and dtype are for the built-in engine. Put them in the command")
-        if self.command and not any("{port}" in word for word in (*words, *self.env.values())):
-            raise ValueError('the command must say where the free port goes, as in --port "{port}"')
-        for name in (*re.findall(r"--([\w-]+)", " ".join(words)), *re.findall(r"(\w+)=", " ".join(words)), *self.env):
-            if _SECRET_NAME.search(name):
-                raise ValueError(
-                    f"{name} would put a secret in the results. Export it; the server inherits the variable"
-                )
-        return self
 
 
 class EstimateSettings(Section):
@@ -139,31 +85,13 @@ class Decode(Section):
     """Rounds for each point."""
 
 
-class ServingEntry(Section):
-    name: Name
-    """Labels the entry's rows, plots and folder."""
-    model: Annotated[str, Field(min_length=1)]
-    """The name that the server knows the model by: usually a Hugging Face id or a folder."""
-    url: str | None = None
-    """A running server, with or without `/v1`. Give exactly one of `url`, `launch` and `estimate`."""
-    launch: Launch | None = None
-    """A server that the job starts and stops."""
+class ServingEntry(ServerSettings):
+    SOURCE_KEYS = ("url", "launch", "estimate")
+    ISL_KEYS = "isl or max_context_length"
+    OSL_KEY = "decode.osl"
+
     estimate: EstimateSettings | None = None
-    """An estimate in place of a server."""
-    tokenizer: str | None = None
-    """A Hugging Face id, a folder or a `tokenizer.json`. Default: the model."""
-    api: Literal["chat", "completions"] = "chat"
-    """Which endpoint to call."""
-    api_key_env: str | None = None
-    """The name of the environment variable that holds the API key."""
-    headers: dict[str, str] = {}
-    """More request headers. `${NAME}` in a value stands for that environment variable, and secrets must use it."""
-    extra_body: dict[str, JsonValue] = {}
-    """More request fields, such as `ignore_eos: true`. A null value removes one of the default fields."""
-    ca_bundle: str | None = None
-    """A PEM file of more certificate authorities to trust."""
-    num_gpus: Count | None = None
-    """What throughput is divided by. Default: 1, or an estimate's `tp`."""
+    """An estimate, in place of `url` or `launch`. Its `tp` is then the entry's `num_gpus`."""
     isl: _Lengths | None = None
     """Prompt lengths in tokens, chat template included. Default: a grid from 100 to the context limit less 512."""
     max_context_length: _Length | None = None
@@ -174,55 +102,11 @@ class ServingEntry(Section):
     """Timed requests for each prefill point."""
     warmup: Annotated[Index, Field(le=1000)] = 1
     """Untimed requests before each prefill point."""
-    timeout_s: Positive = 600.0
-    """The most that one request may take. Changing it measures nothing again."""
     decode: Decode | None = None
     """Adds a decode sweep. `decode: {}` takes the defaults."""
 
-    # These three never repeat the value in their messages, since it may be a secret.
-    @field_validator("url")
-    @classmethod
-    def _is_a_base_url(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        parts = urlsplit(url.strip())
-        if "@" in parts.netloc or parts.query:
-            raise ValueError("a URL with a user, password or query would be stored. Use api_key_env or headers")
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("expected a URL such as http://localhost:8000")
-        path = re.sub(r"(/chat)?/completions$", "", parts.path.rstrip("/"))
-        return f"{parts.scheme}://{parts.netloc}{path if re.search(r'/v[0-9]', path) else path + '/v1'}"
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _is_a_variables_name(cls, name: str | None) -> str | None:
-        if name is not None and (not re.fullmatch(r"[A-Za-z_]\w*", name) or re.search(r"[A-Za-z0-9]{28}", name)):
-            raise ValueError("expected the name of an environment variable, such as OPENAI_API_KEY, and not the key")
-        return name
-
-    @field_validator("headers")
-    @classmethod
-    def _holds_no_secret(cls, headers: dict[str, str]) -> dict[str, str]:
-        for name, value in headers.items():
-            if _SECRET_NAME.search(name) and not VARIABLE.search(value):
-                raise ValueError(f"{name} would be stored with the results. Write its value as ${{VARIABLE}}")
-        return headers
-
-    @field_validator("extra_body")
-    @classmethod
-    def _leaves_the_sweep_alone(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        if taken := [name for name in _OWN_FIELDS if name in body]:
-            raise ValueError(f"the sweep sets {taken[0]!r} itself. Remove it")
-        if secrets := [name for name in body if _SECRET_NAME.search(name)]:
-            raise ValueError(f"{secrets[0]} would be stored with the results. Use api_key_env or headers")
-        if body.get("max_tokens") is not None:
-            raise ValueError("the sweep sets max_tokens itself. Use decode.osl")
-        return body
-
     @model_validator(mode="after")
     def _is_one_sweep(self) -> Self:
-        if [self.url, self.launch, self.estimate].count(None) != 2:
-            raise ValueError("give exactly one of url, launch and estimate")
         if self.estimate and self.num_gpus not in (None, self.estimate.tp):
             raise ValueError(
                 f"num_gpus is {self.num_gpus}, but the estimate is for tp {self.estimate.tp}. Remove num_gpus"

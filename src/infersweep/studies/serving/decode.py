@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from infersweep.measuring.stats import median_metric
 from infersweep.records.record import Outcome
-from infersweep.studies.serving.endpoint import Endpoint, replaced_note
-from infersweep.studies.serving.stream import BadSample, Completion
+from infersweep.servers.endpoint import Endpoint, replaced_note
+from infersweep.servers.stream import BadSample, Completion
 
 # The stretch in which all the streams decode must hold this share of the last one's tokens.
 _STEADY_SHARE = 0.25

@@ -7,8 +7,8 @@ import numpy as np
 
 from infersweep.measuring.stats import median_metric
 from infersweep.records.record import Metric, Outcome
-from infersweep.studies.serving.endpoint import PREFILL_OSL, Endpoint, replaced_note
-from infersweep.studies.serving.stream import BadSample, Completion
+from infersweep.servers.endpoint import FIRST_TOKEN_OSL, Endpoint, replaced_note
+from infersweep.servers.stream import BadSample, Completion
 
 # Beyond the chat template, which every prompt shares, two prompts can agree on a token or two by chance.
 _CHANCE_TOKENS = 2
@@ -23,7 +23,7 @@ class _Sample:
 
 async def measure_prefill(endpoint: Endpoint, isl: int, samples: int, warmup: int) -> Outcome:
     async def take() -> _Sample:
-        exchange = await endpoint.client.send(lambda: endpoint.prompts.make(isl), PREFILL_OSL)
+        exchange = await endpoint.client.send(lambda: endpoint.prompts.make(isl), FIRST_TOKEN_OSL)
         completion = endpoint.check(exchange, isl)
         if (completion.cached_tokens or 0) > (endpoint.prompts.overhead or 0) + _CHANCE_TOKENS:
             raise BadSample(

@@ -13,12 +13,12 @@ from infersweep.execution.worker import RunCase, Workspace
 from infersweep.outputs.files import slug
 from infersweep.records.cases import Case
 from infersweep.records.record import Outcome
+from infersweep.servers.client import Unavailable
+from infersweep.servers.endpoint import Endpoint
 from infersweep.studies.serving.capacity import capacity_from_table
 from infersweep.studies.serving.cases import grids
-from infersweep.studies.serving.client import Unavailable
 from infersweep.studies.serving.config import EstimateSettings, ServingEntry
 from infersweep.studies.serving.decode import measure_decode
-from infersweep.studies.serving.endpoint import Endpoint
 from infersweep.studies.serving.estimates import Estimator
 from infersweep.studies.serving.prefill import measure_prefill
 from infersweep.studies.serving.roofline_estimates import Roofline
@@ -79,7 +79,9 @@ def _measuring(entry: ServingEntry, workspace: Workspace) -> Iterator[RunCase]:
     async def run(spec: dict[str, Any]) -> Outcome:
         await endpoint.open()
         if spec["phase"] == "context":
-            return _context(entry, await endpoint.context_limit())
+            if not (limit := await endpoint.context_limit()):
+                raise CaseFailed("The server does not report its context limit. Set max_context_length, or list isl.")
+            return _context(entry, limit)
         load = OtherLoad()
         try:
             if spec["phase"] == "prefill":

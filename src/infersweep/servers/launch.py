@@ -15,15 +15,15 @@ from infersweep.errors import CaseFailed
 from infersweep.execution.host import gpu_names, usable_cores
 from infersweep.execution.processes import end_descendants
 from infersweep.inputs.hub import local_folder, model_file
-from infersweep.studies.serving.access import Access
-from infersweep.studies.serving.config import Launch
+from infersweep.servers.access import Access
+from infersweep.servers.config import Launch
 
 HOST = "127.0.0.1"
 _STOP_GRACE_S = 10.0
 
 
 class Server:
-    """It runs in the worker's process group, so it also ends when the worker is killed."""
+    """A launched server. It runs in the worker's process group, so it also ends when the worker is killed."""
 
     def __init__(self, launch: Launch, model: str, log: Path, access: Access) -> None:
         self.launch, self.log, self._model, self._access = launch, log, model, access
@@ -82,7 +82,7 @@ class Server:
         self._logger.join(1)
 
     def _keep_log(self) -> None:
-        """Line by line, so that no secret is ever on disk."""
+        """Redacts each line before writing it, so that no secret is ever on disk."""
         assert self._process.stdout
         with self.log.open("a", buffering=1, encoding="utf-8") as log, self._process.stdout as output:
             for raw in output:
@@ -97,17 +97,6 @@ class Server:
             raise CaseFailed(f"{missing[0]} is not installed. Install infersweep with its [torch] extra.")
         if Path(self._model).is_file():
             raise CaseFailed(f"A server needs the weights too. Set model to the folder {local_folder(self._model)}.")
-        return [
-            *(
-                sys.executable,
-                "-m",
-                "transformers.cli.transformers",
-                "serve",
-                "{model}",
-                "--host",
-                "{host}",
-                "--port",
-                "{port}",
-            ),
-            *("--device", self.launch.device or "auto", "--dtype", str(self.dtype)),
-        ]
+        serve = [sys.executable, "-m", "transformers.cli.transformers", "serve", "{model}"]
+        address = ["--host", "{host}", "--port", "{port}"]
+        return [*serve, *address, "--device", self.launch.device or "auto", "--dtype", str(self.dtype)]

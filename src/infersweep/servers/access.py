@@ -7,21 +7,21 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from infersweep.errors import InputError
-from infersweep.studies.serving.config import VARIABLE, ServingEntry
+from infersweep.servers.config import VARIABLE, ServerSettings
 
 
 class Access:
-    def __init__(self, entry: ServingEntry) -> None:
+    def __init__(self, settings: ServerSettings) -> None:
         self._secrets: list[str] = []
         self.headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-        if entry.api_key_env:
-            self.headers["Authorization"] = f"Bearer {self._secret(entry.api_key_env)}"
-        for name, value in entry.headers.items():
+        if settings.api_key_env:
+            self.headers["Authorization"] = f"Bearer {self._secret(settings.api_key_env)}"
+        for name, value in settings.headers.items():
             self.headers[name] = VARIABLE.sub(lambda match: self._secret(match[1]), value)
-        self.proxy = _proxy_for(entry.url) if entry.url else None
+        self.proxy = _proxy_for(settings.url) if settings.url else None
         if self.proxy and (password := urlsplit(self.proxy).password):
             self._secrets += [password, unquote(password)]
-        self.ssl = _ssl_context(entry.ca_bundle) if (entry.url or "").startswith("https") else None
+        self.ssl = _ssl_context(settings.ca_bundle) if (settings.url or "").startswith("https") else None
 
     def redact(self, text: str) -> str:
         """Servers repeat a wrong key in their errors."""

@@ -15,9 +15,9 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from infersweep.errors import CaseFailed
-from infersweep.studies.serving.access import Access
-from infersweep.studies.serving.config import ServingEntry
-from infersweep.studies.serving.stream import Arrival, BadSample, Completion, read_stream, servers_words
+from infersweep.servers.access import Access
+from infersweep.servers.config import ServerSettings
+from infersweep.servers.stream import Arrival, BadSample, Completion, read_stream, servers_words
 
 _CONNECT_TIMEOUT_S = 5.0
 _PROBE_TIMEOUT_S = 10.0
@@ -65,9 +65,9 @@ class Client:
     """Made and used inside one event loop."""
 
     def __init__(
-        self, url: str, entry: ServingEntry, access: Access, extra_body: Callable[[int], dict[str, Any]]
+        self, url: str, settings: ServerSettings, access: Access, extra_body: Callable[[int], dict[str, Any]]
     ) -> None:
-        self.url, self._entry, self._access, self._extra_body = url, entry, access, extra_body
+        self.url, self._settings, self._access, self._extra_body = url, settings, access, extra_body
         tracing = aiohttp.TraceConfig()
         tracing.on_connection_reuseconn.append(_note_reuse)
         tracing.on_request_chunk_sent.append(_start_clock)
@@ -110,7 +110,7 @@ class Client:
         """Tries again, with a new prompt, while the server says that it is busy."""
         for retries in range(_MAX_RETRIES + 1):
             exchange = await self._post(self._body(prompt(), max_tokens))
-            # llama-server closes a connection after a stream, without saying so. Each try uses up one such.
+            # llama-server closes a connection after a stream, without saying so. Each try discards one dead connection.
             while exchange.connection_was_stale:
                 exchange = await self._post(self._body(prompt(), max_tokens))
             exchange.retries = retries
@@ -148,18 +148,16 @@ class Client:
         return text if len(text) <= 400 else f"{text[:400]}..."
 
     def _refusal(self, status: int, words: str) -> str:
-        entry = self._entry
+        settings = self._settings
         if status in (401, 403, 407):
-            cure = f"Check the key in {entry.api_key_env}" if entry.api_key_env else "Set api_key_env or headers"
+            cure = f"Check the key in {settings.api_key_env}" if settings.api_key_env else "Set api_key_env or headers"
             return f"The server refused the credentials {words}. {cure}."
         if status < 400:
             return f"The server redirects {words}. Set url to the final address."
         if status == 413 or (status in (400, 422) and _TOO_LONG.search(words)):
-            return f"The prompt is too long for the server {words}. Lower isl or max_context_length."
+            return f"The prompt is too long for the server {words}. Lower {settings.ISL_KEYS}."
         if _WRONG_MODEL.search(words):
-            return (
-                f"The server does not accept the model name {entry.model!r} {words}. Set model to one that it serves."
-            )
+            return f"The server does not accept the model name {settings.model!r} {words}. Set model to one that it serves."
         if status in (404, 405):
             return f"{self._endpoint} does not exist {words}. Check url and api."
         cure = " Check extra_body, where a null removes a default field." if status in (400, 422) else ""
@@ -167,19 +165,19 @@ class Client:
 
     @property
     def _endpoint(self) -> str:
-        return f"{self.url}/chat/completions" if self._entry.api == "chat" else f"{self.url}/completions"
+        return f"{self.url}/chat/completions" if self._settings.api == "chat" else f"{self.url}/completions"
 
     def _body(self, prompt: str, max_tokens: int) -> bytes:
         """The smallest request that every server accepts, plus what the user opted in to."""
-        entry = self._entry
+        settings = self._settings
         body = {
-            "model": entry.model,
-            **({"messages": [{"role": "user", "content": prompt}]} if entry.api == "chat" else {"prompt": prompt}),
+            "model": settings.model,
+            **({"messages": [{"role": "user", "content": prompt}]} if settings.api == "chat" else {"prompt": prompt}),
             "stream": True,
             "max_tokens": max_tokens,
             "stream_options": {"include_usage": True},
             **self._extra_body(max_tokens),
-            **{name: max_tokens if value == "{max_tokens}" else value for name, value in entry.extra_body.items()},
+            **{name: max_tokens if value == "{max_tokens}" else value for name, value in settings.extra_body.items()},
         }
         return json.dumps({name: value for name, value in body.items() if value is not None}).encode()
 
@@ -189,7 +187,7 @@ class Client:
             self._endpoint, data=body, allow_redirects=False, trace_request_ctx={"exchange": exchange}
         )
         try:
-            async with asyncio.timeout(self._entry.timeout_s):
+            async with asyncio.timeout(self._settings.timeout_s):
                 async with request as response:
                     exchange.status, exchange.retry_after = response.status, response.headers.get("Retry-After", "")
                     arrival = _arrival_clock(response)
@@ -206,14 +204,14 @@ class Client:
             what = "The stream was cut off" if exchange.status else "The connection failed"
             exchange.interruption = f"{what}: {error or type(error).__name__}"
         except TimeoutError:
-            exchange.interruption = f"The request timed out after {self._entry.timeout_s:g} s (timeout_s)"
+            exchange.interruption = f"The request timed out after {self._settings.timeout_s:g} s (timeout_s)"
         return exchange
 
 
 def _arrival_clock(response: aiohttp.ClientResponse) -> Callable[[], float]:
     """Gives the time of the latest read from the socket, which precedes aiohttp's parsing and scheduling.
 
-    Without a new read since it was last asked, it gives the present, so it can never make a token look early.
+    If nothing was read since the last call, it gives the current time, so a token can never look early.
     """
     unclaimed: list[float] = []
     protocol = response.connection.protocol if response.connection else None

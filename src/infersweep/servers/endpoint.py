@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from infersweep.errors import CaseFailed
-from infersweep.studies.serving.access import Access
-from infersweep.studies.serving.client import Client, Exchange, Unavailable, Unreachable
-from infersweep.studies.serving.config import ServingEntry
-from infersweep.studies.serving.launch import Server
-from infersweep.studies.serving.prompts import Prompts
-from infersweep.studies.serving.stream import BadSample, Completion
+from infersweep.servers.access import Access
+from infersweep.servers.client import Client, Exchange, Unavailable, Unreachable
+from infersweep.servers.config import ServerSettings
+from infersweep.servers.launch import Server
+from infersweep.servers.prompts import Prompts
+from infersweep.servers.stream import BadSample, Completion
 
 Sample = TypeVar("Sample")
 
 # Enough that a first token without text, such as the start of a reasoning block, is followed by one with text.
-PREFILL_OSL = 5
+FIRST_TOKEN_OSL = 5
 _GREETING_TOKENS = 24
 _LIMIT_FIELDS = ("max_model_len", "n_ctx", "context_length", "max_context_length", "context_window", "max_total_tokens")
 _MAX_STARTS = 3
@@ -27,10 +27,10 @@ _SHORT_REQUEST_S = 120
 
 
 class Endpoint:
-    def __init__(self, entry: ServingEntry, server_log: Path) -> None:
-        self._entry, self._server_log = entry, server_log
-        self._access = Access(entry)
-        self.prompts = Prompts(entry.tokenizer or entry.model, entry.api)
+    def __init__(self, settings: ServerSettings, server_log: Path) -> None:
+        self._settings, self._server_log = settings, server_log
+        self._access = Access(settings)
+        self.prompts = Prompts(settings.tokenizer or settings.model, settings.api)
         self.details: dict[str, Any] = {}
         self.notes: list[str] = []
         self._server: Server | None = None
@@ -48,18 +48,18 @@ class Endpoint:
 
     async def open(self) -> None:
         """Does nothing while the server is up. A launched one that died is started again; a lost URL stays lost."""
-        if self._loss and (not self._entry.launch or self._starts >= _MAX_STARTS):
+        if self._loss and (not self._settings.launch or self._starts >= _MAX_STARTS):
             raise self._loss
         if self._client and not self._loss:
             return
         await self.close()
         self._starts += 1
-        if self._entry.launch:
-            self._server = server = Server(self._entry.launch, self._entry.model, self._server_log, self._access)
-            self._client = Client(f"{server.root}/v1", self._entry, self._access, server.extra_body)
+        if self._settings.launch:
+            self._server = server = Server(self._settings.launch, self._settings.model, self._server_log, self._access)
+            self._client = Client(f"{server.root}/v1", self._settings, self._access, server.extra_body)
             await self._wait_for(server)
         else:
-            self._client = Client(str(self._entry.url), self._entry, self._access, lambda max_tokens: {})
+            self._client = Client(str(self._settings.url), self._settings, self._access, lambda max_tokens: {})
         await self._greet()
         self._loss = None
 
@@ -70,8 +70,9 @@ class Endpoint:
             self._server.stop()
         self._client = self._server = None
 
-    async def context_limit(self) -> int:
-        named = [model for model in self._models if model.get("id") == self._entry.model]
+    async def context_limit(self) -> int | None:
+        """None if the server does not report it."""
+        named = [model for model in self._models if model.get("id") == self._settings.model]
         facts = [
             fact
             for model in named or (self._models if len(self._models) == 1 else [])
@@ -79,9 +80,7 @@ class Endpoint:
         ]
         if not (limit := _find_limit(facts)):
             limit = _find_limit([(await self.client.get(self.client.url.removesuffix("/v1") + "/info"))[1]])  # TGI
-        if limit := limit or (self._server.context_limit() if self._server else None):
-            return limit
-        raise CaseFailed("The server does not report its context limit. Set max_context_length, or list isl.")
+        return limit or (self._server.context_limit() if self._server else None)
 
     def check(self, exchange: Exchange, isl: int) -> Completion:
         """The reply, if the server read a prompt of the requested length."""
@@ -111,7 +110,7 @@ class Endpoint:
         return samples, problems
 
     async def give_up_unless_short_requests_work(self, failure: Unavailable) -> None:
-        """After a failed point. A hung engine still lists its models, and would fail every point as slowly."""
+        """Call it after a failed point. A hung engine still lists its models, and every later point would time out."""
         try:
             async with asyncio.timeout(_SHORT_REQUEST_S):
                 await self._short_request()
@@ -119,7 +118,7 @@ class Endpoint:
             self._loss = CaseFailed(f"Not tried, since the server stopped completing even short requests. {failure}")
 
     async def _short_request(self) -> Completion:
-        return self.client.read(await self.client.send(lambda: self.prompts.text(_GREETING_TOKENS), PREFILL_OSL))
+        return self.client.read(await self.client.send(lambda: self.prompts.text(_GREETING_TOKENS), FIRST_TOKEN_OSL))
 
     async def _require_alive(self) -> None:
         try:
@@ -153,13 +152,13 @@ class Endpoint:
         listed = listing.get("data") if isinstance(listing, dict) else None
         self._models = [model for model in listed if isinstance(model, dict)] if isinstance(listed, list) else []
         names = [str(model.get("id")) for model in self._models]
-        others = "" if self._entry.model in names or not names else f"The server lists {', '.join(names[:5])}"
+        others = "" if self._settings.model in names or not names else f"The server lists {', '.join(names[:5])}"
 
         try:
             (completion,), _ = await self.collect(self._short_request, 1)
         except CaseFailed as error:
             raise CaseFailed(f"{error} {others}." if others else str(error)) from None
-        self.notes = [f"{others}, and not {self._entry.model}."] if others else []
+        self.notes = [f"{others}, and not {self._settings.model}."] if others else []
         if completion.prompt_tokens:
             self.prompts.overhead = max(0, completion.prompt_tokens - _GREETING_TOKENS)
         elif self.prompts.overhead is None:

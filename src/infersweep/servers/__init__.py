@@ -1,0 +1,1 @@
+"""Launches OpenAI-compatible servers, sends them requests, and reads their streams."""
