@@ -17,7 +17,7 @@ import aiohttp
 from infersweep.errors import CaseFailed
 from infersweep.servers.access import Access
 from infersweep.servers.config import ServerSettings
-from infersweep.servers.stream import Arrival, BadSample, Completion, read_stream, servers_words
+from infersweep.servers.stream import Arrival, BadSample, Completion, ServerFault, TimedOut, read_stream, servers_words
 
 _CONNECT_TIMEOUT_S = 5.0
 _PROBE_TIMEOUT_S = 10.0
@@ -51,7 +51,7 @@ class Exchange:
     status: int = 0
     retry_after: str = ""
     arrivals: list[Arrival] = field(default_factory=list)
-    interruption: str = ""
+    interruption: BadSample | None = None
     retries: int = 0
     reused_connection: bool = False
     connection_was_stale: bool = False
@@ -126,12 +126,11 @@ class Client:
             try:
                 completion = read_stream(exchange.arrivals)
             except BadSample as problem:
-                is_servers_own = str(problem).startswith("The server")
-                raise BadSample(
-                    self.quote(str(problem) if is_servers_own else exchange.interruption or str(problem))
-                ) from None
+                # The server's own report explains more than the interruption that followed it.
+                cause = problem if isinstance(problem, ServerFault) else exchange.interruption or problem
+                raise self._redacted(cause) from None
             if exchange.interruption:
-                raise BadSample(self.quote(exchange.interruption))
+                raise self._redacted(exchange.interruption)
             return completion
         words = f"(HTTP {status}: {self.quote(servers_words(exchange.body))})"
         if status in (429, 503):
@@ -139,13 +138,16 @@ class Client:
                 f"The server was still busy or down after {_MAX_RETRIES} retries {words}. Run again when it is free."
             )
         if status >= 500 or status == 408:
-            raise BadSample(f"The server failed {words}")
+            raise (TimedOut if status in (408, 504) else ServerFault)(f"The server failed {words}")
         raise CaseFailed(self._refusal(status, words))
 
     def quote(self, text: str) -> str:
         """Redacts first, so that shortening cannot leave half a secret."""
         text = self._access.redact(text)
         return text if len(text) <= 400 else f"{text[:400]}..."
+
+    def _redacted(self, problem: BadSample) -> BadSample:
+        return type(problem)(self.quote(str(problem)))
 
     def _refusal(self, status: int, words: str) -> str:
         settings = self._settings
@@ -202,9 +204,9 @@ class Client:
         except aiohttp.ClientError as error:
             exchange.connection_was_stale = exchange.reused_connection and not exchange.status
             what = "The stream was cut off" if exchange.status else "The connection failed"
-            exchange.interruption = f"{what}: {error or type(error).__name__}"
+            exchange.interruption = BadSample(f"{what}: {error or type(error).__name__}")
         except TimeoutError:
-            exchange.interruption = f"The request timed out after {self._settings.timeout_s:g} s (timeout_s)"
+            exchange.interruption = TimedOut(f"The request timed out after {self._settings.timeout_s:g} s (timeout_s)")
         return exchange
 
 

@@ -94,15 +94,15 @@ class Endpoint:
             )
         return completion
 
-    async def collect(self, take: Callable[[], Awaitable[Sample]], count: int) -> tuple[list[Sample], list[str]]:
+    async def collect(self, take: Callable[[], Awaitable[Sample]], count: int) -> tuple[list[Sample], list[BadSample]]:
         """`count` good samples, and what was wrong with those that had to be replaced."""
         samples: list[Sample] = []
-        problems: list[str] = []
+        problems: list[BadSample] = []
         while len(samples) < count:
             try:
                 samples.append(await take())
             except BadSample as problem:
-                problems.append(str(problem))
+                problems.append(problem)
                 await self._require_alive()
                 if len(problems) > max(2, count // 2):
                     tries = len(samples) + len(problems)
@@ -180,5 +180,5 @@ def _find_limit(facts: list[Any]) -> int | None:
     return next((limit for limit in found if isinstance(limit, int) and limit > 0), None)
 
 
-def replaced_note(problems: list[str]) -> list[str]:
+def replaced_note(problems: list[BadSample]) -> list[str]:
     return [f"{len(problems)} failed samples were replaced. The last: {problems[-1]}."] if problems else []

@@ -15,6 +15,14 @@ class BadSample(Exception):
     """This request gave no usable figure. Another one might."""
 
 
+class ServerFault(BadSample):
+    """The server itself reported the failure."""
+
+
+class TimedOut(BadSample):
+    """The request was too slow, so the samples that remain are biased towards the fast ones."""
+
+
 @dataclass
 class Completion:
     """Times are in seconds on the clock of the arrivals."""
@@ -59,7 +67,7 @@ def read_stream(arrivals: Iterable[Arrival]) -> Completion:
         except ValueError:
             event = None
         if name == "error" or (isinstance(event, dict) and (event.get("error") or event.get("object") == "error")):
-            raise BadSample(f"The server sent an error inside its stream: {servers_words(data)}")
+            raise ServerFault(f"The server sent an error inside its stream: {servers_words(data)}")
         try:
             _absorb(completion, time, event)
         except (AttributeError, TypeError, ValueError):
@@ -69,9 +77,9 @@ def read_stream(arrivals: Iterable[Arrival]) -> Completion:
     if completion.finish_reason is None:
         raise BadSample(f"The stream was cut off after {len(completion.output_times)} tokens, with no finish_reason")
     if completion.finish_reason in _BAD_ENDINGS:
-        raise BadSample(f"The server ended the stream with finish_reason {completion.finish_reason!r}")
+        raise ServerFault(f"The server ended the stream with finish_reason {completion.finish_reason!r}")
     if not completion.output_times and completion.completion_tokens == 0:
-        raise BadSample(f"The server generated no token (finish_reason {completion.finish_reason!r})")
+        raise ServerFault(f"The server generated no token (finish_reason {completion.finish_reason!r})")
     return completion
 
 

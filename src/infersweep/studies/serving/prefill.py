@@ -8,7 +8,7 @@ import numpy as np
 from infersweep.measuring.stats import median_metric
 from infersweep.records.record import Metric, Outcome
 from infersweep.servers.endpoint import FIRST_TOKEN_OSL, Endpoint, replaced_note
-from infersweep.servers.stream import BadSample, Completion
+from infersweep.servers.stream import BadSample, Completion, TimedOut
 
 # Beyond the chat template, which every prompt shares, two prompts can agree on a token or two by chance.
 _CHANCE_TOKENS = 2
@@ -51,7 +51,7 @@ async def measure_prefill(endpoint: Endpoint, isl: int, samples: int, warmup: in
         "mean": statistics.fmean(times_ms),
         **{f"p{rank}": np.percentile(times_ms, rank) for rank in (90, 95, 99)},
     }
-    if any("timed out" in problem for problem in problems):
+    if any(isinstance(problem, TimedOut) for problem in problems):
         spread = {}
         notes.append("With the slowest requests timed out, the mean and the tail are unknown, and the median is low.")
     if cached and max(cached) > isl / 10:
