@@ -10,9 +10,9 @@ import time
 import torch
 import transformers
 
+from infersweep.estimators.config import EstimateSettings
+from infersweep.estimators.layers import Layers
 from infersweep.measuring.torch_devices import leased_device
-from infersweep.studies.serving.config import EstimateSettings
-from infersweep.studies.serving.layer_estimates import Layers
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-160m")
 LENGTHS, TURNS = (128, 256, 512, 1024, 2048), 3

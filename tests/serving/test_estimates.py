@@ -10,11 +10,11 @@ from support import ROOT, read_table, run_inline
 
 from infersweep.config import parse_config
 from infersweep.errors import InputError
+from infersweep.estimators.config import EstimateSettings
+from infersweep.estimators.layers import Layers
+from infersweep.estimators.roofline import RooflineEstimator
 from infersweep.measuring.devices import Device
 from infersweep.models.catalogue import CATALOGUE
-from infersweep.studies.serving.config import EstimateSettings
-from infersweep.studies.serving.layer_estimates import Layers
-from infersweep.studies.serving.roofline_estimates import Roofline
 
 DENSE = str(ROOT / "config/demo/dense-30b.json")
 TINY = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2}
@@ -28,7 +28,7 @@ def saved(folder, model_type="llama", **sizes):
 
 
 def roofline(model, **settings):
-    return Roofline(str(model), EstimateSettings(backend="roofline", **settings))
+    return RooflineEstimator(str(model), EstimateSettings(backend="roofline", **settings))
 
 
 def ms(outcome):

@@ -13,7 +13,7 @@ import quirky_server
 from quirky_server import Quirky, serving
 from support import measure, read_table, records, snakemake, snakemake_command, wait_for
 
-from infersweep.studies.serving.fit import Fit
+from infersweep.simulation.fit import Fit
 
 pytestmark = pytest.mark.alone
 

@@ -1,22 +1,13 @@
 """An entry of the `serving` section."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from infersweep.inputs.schema import Count, FloatType, Index, Section, as_list, dtype_name
-from infersweep.measuring.devices import check_request
-from infersweep.models.catalogue import find_accelerator
-from infersweep.recipes.names import RecipeName, parse_recipe
+from infersweep.estimators.config import EstimateSettings
+from infersweep.inputs.schema import Count, Index, Section, as_list
 from infersweep.servers.config import ServerSettings
 from infersweep.studies.serving.grid import MIN_POINTS, lengths_up_to
-
-# The key that each needs, then those that it may have.
-_BACKEND_KEYS = {
-    "aiconfigurator": ("system", "engine", "version", "tp"),
-    "layer": ("", "device", "dtype", "recipe"),
-    "roofline": ("device", "dtype", "recipe", "kv_dtype", "tp"),
-}
 
 _Length = Annotated[Count, Field(le=2**24)]
 _Lengths = Annotated[
@@ -31,45 +22,6 @@ _Concurrencies = Annotated[
     BeforeValidator(as_list),
     AfterValidator(lambda values: sorted(set(values))),
 ]
-
-
-class EstimateSettings(Section):
-    backend: Literal["aiconfigurator", "layer", "roofline"]
-    """What makes the estimate."""
-    system: str | None = None
-    """For `aiconfigurator`, which needs it: its name for the hardware, such as `h200_sxm`."""
-    engine: Literal["vllm", "trtllm", "sglang"] = "vllm"
-    """For `aiconfigurator`: the serving engine whose kernels it models."""
-    version: str | None = None
-    """That engine's version. Default: the latest that aiconfigurator has data for."""
-    tp: Count = 1
-    """For `aiconfigurator` and `roofline`: tensor parallelism. Experts are split the same way."""
-    device: str | None = None
-    """For `layer`: where to time it, by default `auto`. For `roofline`, which needs it: a catalogue name."""
-    dtype: FloatType | None = None
-    """For `layer` and `roofline`: of the unquantized weights. Default: the config's."""
-    recipe: RecipeName | None = None
-    """For `layer` and `roofline`: one of the matmul study's quantization recipes."""
-    kv_dtype: Annotated[Literal["fp8", "int8"], BeforeValidator(dtype_name)] | None = None
-    """For `roofline`: a quantized KV cache."""
-
-    @field_validator("device")
-    @classmethod
-    def _suits_the_backend(cls, device: str | None, info: ValidationInfo) -> str | None:
-        if device is None or "backend" not in info.data:
-            return device
-        return find_accelerator(device).name if info.data["backend"] == "roofline" else check_request(device)
-
-    @model_validator(mode="after")
-    def _has_its_backends_keys(self) -> Self:
-        needed, *optional = _BACKEND_KEYS[self.backend]
-        if needed and getattr(self, needed) is None:
-            raise ValueError(f"backend {self.backend} needs {needed}")
-        if foreign := sorted(self.model_dump(exclude_defaults=True).keys() - {"backend", needed, *optional}):
-            raise ValueError(f"backend {self.backend} does not use {' or '.join(foreign)}. Remove that")
-        if self.recipe and (successor := parse_recipe(self.recipe).successor):
-            raise ValueError(f"torchao has removed {self.recipe}. Use {successor}")
-        return self
 
 
 class Decode(Section):

@@ -2,11 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from infersweep.errors import CaseFailed, CaseSkipped
+from infersweep.estimators.backends import open_estimator
+from infersweep.estimators.config import EstimateSettings
+from infersweep.estimators.estimator import KvCapacity
 from infersweep.execution import leases
 from infersweep.execution.host import OtherLoad
 from infersweep.execution.worker import RunCase, Workspace
@@ -17,11 +20,9 @@ from infersweep.servers.client import Unavailable
 from infersweep.servers.endpoint import Endpoint
 from infersweep.studies.serving.capacity import capacity_from_table
 from infersweep.studies.serving.cases import grids
-from infersweep.studies.serving.config import EstimateSettings, ServingEntry
+from infersweep.studies.serving.config import ServingEntry
 from infersweep.studies.serving.decode import measure_decode
-from infersweep.studies.serving.estimates import Estimator
 from infersweep.studies.serving.prefill import measure_prefill
-from infersweep.studies.serving.roofline_estimates import Roofline
 
 
 @contextmanager
@@ -51,25 +52,8 @@ def _estimating(entry: ServingEntry, settings: EstimateSettings) -> Iterator[Run
             return estimator.prefill(spec["isl"])
         return estimator.decode(spec["isl"], spec["osl"], spec["concurrency"])
 
-    with _estimator(entry, settings) as estimator:
+    with open_estimator(entry.model, settings, entry.samples) as estimator:
         yield run
-
-
-@contextmanager
-def _estimator(entry: ServingEntry, settings: EstimateSettings) -> Iterator[Estimator]:
-    with leases.shared_host():
-        if settings.backend == "aiconfigurator":
-            from infersweep.studies.serving.aiconfigurator_estimates import Aiconfigurator
-
-            yield Aiconfigurator(entry.model, settings)
-            return
-        if settings.backend == "roofline":
-            yield Roofline(entry.model, settings)
-            return
-        from infersweep.measuring.torch_devices import leased_device
-        from infersweep.studies.serving.layer_estimates import Layers
-    with leased_device(str(entry.device)) as device:
-        yield Layers(entry.model, settings, device, entry.samples)
 
 
 @contextmanager
@@ -81,7 +65,7 @@ def _measuring(entry: ServingEntry, workspace: Workspace) -> Iterator[RunCase]:
         if spec["phase"] == "context":
             if not (limit := await endpoint.context_limit()):
                 raise CaseFailed("The server does not report its context limit. Set max_context_length, or list isl.")
-            return _context(entry, limit)
+            return _context(entry, limit, KvCapacity())
         load = OtherLoad()
         try:
             if spec["phase"] == "prefill":
@@ -106,9 +90,9 @@ def _measuring(entry: ServingEntry, workspace: Workspace) -> Iterator[RunCase]:
             loop.run(endpoint.close())
 
 
-def _context(entry: ServingEntry, limit: int, capacity: Mapping[str, int] | None = None) -> Outcome:
+def _context(entry: ServingEntry, limit: int, capacity: KvCapacity) -> Outcome:
     try:
         grids(entry, limit)
     except ValueError as error:
         raise CaseFailed(f"No grid: {error}.") from None
-    return Outcome(kind="imported", details={"max_context_length": limit, **(capacity or {})})
+    return Outcome(kind="imported", details={"max_context_length": limit, **capacity.details()})

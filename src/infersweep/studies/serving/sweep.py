@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from infersweep.outputs.tables import Row
-from infersweep.studies.serving.fit import Fit
+from infersweep.simulation.fit import Fit
 from infersweep.studies.serving.grid import MIN_POINTS
 
 # Interpolating over a plane takes a triangle, and the planner's cubic scheme a little more.

@@ -1,15 +1,27 @@
 """What the three estimators share."""
 
+from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
 from infersweep.errors import CaseFailed
 from infersweep.records.record import Kind, Metric, Outcome
 
 
+@dataclass(frozen=True, kw_only=True)
+class KvCapacity:
+    """A field is None where the estimator does not know it."""
+
+    max_kv_tokens: int | None = None
+    state_tokens: int | None = None
+    """How many of those tokens one stream's recurrent state displaces, whatever the stream's length."""
+
+    def details(self) -> dict[str, int]:
+        return {name: tokens for name, tokens in asdict(self).items() if tokens is not None}
+
+
 class Estimator(Protocol):
     @property
-    def capacity(self) -> dict[str, int]:
-        """`max_kv_tokens` and `state_tokens`, as far as it knows them."""
+    def capacity(self) -> KvCapacity: ...
 
     def context_limit(self) -> int: ...
 

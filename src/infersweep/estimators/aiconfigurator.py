@@ -8,11 +8,11 @@ from aiconfigurator.sdk import common, config, inference_session, models, perf_d
 from aiconfigurator.sdk.backends import factory
 
 from infersweep.errors import CaseFailed, CaseSkipped, InputError
+from infersweep.estimators.config import EstimateSettings
+from infersweep.estimators.estimator import KvCapacity, decode_outcome, require_within_context
 from infersweep.inputs.hub import local_folder, model_file
 from infersweep.inputs.schema import not_one_of
 from infersweep.records.record import Metric, Outcome
-from infersweep.studies.serving.config import EstimateSettings
-from infersweep.studies.serving.estimates import decode_outcome, require_within_context
 
 _PREFILL_OSL = 5  # As Dynamo's profiler asks.
 
@@ -45,7 +45,7 @@ class Aiconfigurator:
         summary = self._run("static_gen", concurrency, isl, osl, isl + osl)
         self._require_fit(summary, f"A batch of {concurrency} x {isl + osl:,} tokens", CaseSkipped)
         itl_ms = float(summary.get_summary_df()["tpot"].iloc[0])
-        details = self._details | self.capacity
+        details = self._details | self.capacity.details()
         return decode_outcome(Metric(value=itl_ms, unit="ms"), isl + osl // 2, concurrency, details, [])
 
     def _run(self, mode: str, batch: int, isl: int, osl: int, length: int = 0) -> Any:
@@ -59,10 +59,11 @@ class Aiconfigurator:
             ) from None
 
     @cached_property
-    def capacity(self) -> dict[str, int]:
+    def capacity(self) -> KvCapacity:
         """What is left of the GPU's memory when a batch of one token is loaded."""
         used_gib = self._run("static_gen", 1, 1, 2).get_memory()["total"]
-        return {"max_kv_tokens": int(self._model.get_kvcache_max_tokens(self._capacity_bytes - used_gib * 2**30))}
+        free_bytes = self._capacity_bytes - used_gib * 2**30
+        return KvCapacity(max_kv_tokens=int(self._model.get_kvcache_max_tokens(free_bytes)))
 
     def _require_fit(self, summary: Any, what: str, refusal: type[Exception]) -> None:
         if summary.check_oom():
@@ -78,7 +79,7 @@ class Aiconfigurator:
 
 
 def _model_path(model: str) -> str:
-    """It ships some models' configs. Its own download of the others bypasses Hugging Face's cache and settings."""
+    """aiconfigurator ships some configs. We fetch the others, since its download ignores Hugging Face's cache."""
     if not local_folder(model) and model in common.DefaultHFModels:
         return model
     with suppress(InputError):

@@ -10,6 +10,8 @@ import torch
 from torch import nn
 from transformers import Cache
 
+from infersweep.estimators.config import EstimateSettings
+from infersweep.estimators.estimator import KvCapacity, decode_outcome, require_within_context, stated_context
 from infersweep.execution.host import OtherLoad, usable_cores
 from infersweep.measuring.devices import Device
 from infersweep.measuring.pairing import load_notes
@@ -22,8 +24,6 @@ from infersweep.recipes.kernels import choose_kernel
 from infersweep.recipes.names import parse_recipe
 from infersweep.recipes.whole_model import convert_layers_
 from infersweep.records.record import Kind, Metric, Outcome
-from infersweep.studies.serving.config import EstimateSettings
-from infersweep.studies.serving.estimates import decode_outcome, require_within_context, stated_context
 
 _POINT_S = 20.0
 """Sampling a point stops after this long, if it has two samples."""
@@ -31,7 +31,7 @@ _LONGEST_WARM_UP_S = 5.0
 
 
 class Layers:
-    capacity: dict[str, int] = {}
+    capacity = KvCapacity()
 
     def __init__(self, model: str, settings: EstimateSettings, device: Device, samples: int) -> None:
         torch.set_num_threads(usable_cores() if device.type == "cpu" else 1)

@@ -1,0 +1,1 @@
+"""Estimates of prefill and decode times, made without a server."""
