@@ -7,6 +7,7 @@ from typing import Any
 from infersweep.errors import InputError
 from infersweep.models.catalogue import find_accelerator
 from infersweep.models.inventory import Inventory
+from infersweep.models.kv_pool import KvLayout
 from infersweep.models.probe import probe
 from infersweep.models.sharding import require_valid_tp
 from infersweep.studies.memory.config import Settings
@@ -46,6 +47,19 @@ class Deployment:
     @property
     def cards(self) -> int:
         return self.tp * self.dp * (self.service.cp if self.service else 1)
+
+    @property
+    def kv_layout(self) -> KvLayout:
+        vllm = KvLayout(
+            tp=self.tp,
+            dtype=self.dtype,
+            kv_dtype=self.kv_dtype,
+            block_size=self.block_size,
+            prefill_tokens=self.prefill_tokens,
+        )
+        if mindie := self.service:
+            return replace(vllm, cp=mindie.cp, sp=mindie.sp, frees_behind_window=False, reply_starts_a_block=True)
+        return vllm
 
     def at_tp(self, tp: int) -> "Deployment":
         """ep and sp follow tp, as far as they still divide the cards."""

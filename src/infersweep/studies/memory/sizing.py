@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from infersweep.models.inventory import Inventory
+from infersweep.models.kv_pool import KvPool
 from infersweep.models.sharding import valid_tps
 from infersweep.studies.memory.budget import budget_of
 from infersweep.studies.memory.deployment import GIB, Deployment
-from infersweep.studies.memory.kv_pool import KvPool
 
 
 class Sizing:
@@ -18,7 +18,7 @@ class Sizing:
         card, given = deployment.card, deployment.given_budget_bytes
         room = given or budget.room or 0
         self.kv_budget_bytes = max(0, room)
-        self.pool = pool = KvPool(inventory, deployment, self.kv_budget_bytes)
+        self.pool = pool = KvPool(inventory, deployment.kv_layout, self.kv_budget_bytes)
         # A given budget stands as it is, unless it and the weights alone are more than the card.
         excess = budget.weights + given + card.used_bytes - card.total_bytes if given and card.total_bytes else 0
         prompt, reply = deployment.input_length, deployment.output_length
