@@ -13,6 +13,7 @@ from infersweep.models.loading import load_inventory
 from infersweep.models.probe import probe
 from infersweep.studies.memory.cases import expand
 from infersweep.studies.memory.run import size
+from infersweep.studies.memory.spec import MemorySpec
 
 GIB = 2**30
 # 62 layers of 8 KV heads of 128, in bfloat16: 248 KiB for each token.
@@ -21,7 +22,7 @@ DEMO = str(ROOT / "config/demo/dense-30b.json")
 
 def plan(model=DEMO, **keys):
     (case,) = expand(parse_config({"memory": [{"name": "a", "model": str(model), **keys}]}).memory, "local").cases
-    outcome = size(case.spec, load_inventory(str(model)))
+    outcome = size(MemorySpec.model_validate(case.spec), load_inventory(str(model)))
     return SimpleNamespace(
         notes=" ".join(outcome.notes),
         kind=outcome.kind,

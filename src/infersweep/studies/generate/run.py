@@ -24,13 +24,13 @@ from infersweep.recipes.kernels import Kernel, choose_kernel
 from infersweep.recipes.names import parse_recipe
 from infersweep.recipes.storage import weight_bytes
 from infersweep.recipes.whole_model import Conversion, convert_layers_
-from infersweep.records.cases import Case
 from infersweep.records.record import Metric, Outcome
 from infersweep.studies.generate import quality
 from infersweep.studies.generate.cases import DEFAULT_TEXT
 from infersweep.studies.generate.config import MIN_QUALITY_TOKENS
 from infersweep.studies.generate.loading import Checkpoint
 from infersweep.studies.generate.meters import energy_meter, peak_memory_bytes
+from infersweep.studies.generate.spec import GenerateSpec
 from infersweep.studies.generate.speed import Generations
 
 _MAX_TEXT_BYTES = 64 * 2**20
@@ -42,7 +42,7 @@ def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCas
     transformers.logging.disable_progress_bar()
     with leased_device(setup["device"]) as device:
         torch.set_num_threads(usable_cores() if device.type == "cpu" else 1)
-        yield lambda case: _run(case, device)
+        yield lambda case: _run(GenerateSpec.model_validate(case.spec), device)
 
 
 @dataclass(frozen=True)
@@ -53,56 +53,54 @@ class _Candidate:
     quality: dict[str, Metric]
 
 
-def _run(case: Case, device: Device) -> Outcome:
+def _run(spec: GenerateSpec, device: Device) -> Outcome:
     try:
-        return _measure(case.spec, device)
+        return _measure(spec, device)
     except NotImplementedError as error:
         if "dispatch" not in str(error):
             raise
         raise CaseSkipped(
-            f"This architecture uses a weight in a way that torchao's {case.spec['recipe']} does not support: "
+            f"This architecture uses a weight in a way that torchao's {spec.recipe} does not support: "
             f"{' '.join(str(error).split())[:160]}. Choose another recipe."
         ) from None
 
 
 def _candidate(
-    checkpoint: Checkpoint, spec: dict[str, Any], kernel: Kernel, tokens: list[int], device: Device
+    checkpoint: Checkpoint, spec: GenerateSpec, kernel: Kernel, tokens: list[int], device: Device
 ) -> _Candidate:
     """Loads and converts the model, and compares it with the reference. Only one model is in memory at a time."""
-    dtype = checkpoint.dtype(spec["dtype"])[0]
-    reference_dtype = spec["reference_dtype"] or dtype
+    dtype = checkpoint.dtype(spec.dtype)[0]
+    reference_dtype = spec.reference_dtype or dtype
     gc.collect()
-    model = checkpoint.model(reference_dtype, spec["attention"], device)
+    model = checkpoint.model(reference_dtype, spec.attention, device)
     params, window = model.num_parameters(), min(quality.WINDOW_TOKENS, _context(model, spec))
     is_reference = kernel.name == "dense" and dtype == reference_dtype
     reference = [] if is_reference else list(quality.predictions(model, tokens, window))
     if dtype != reference_dtype:
         del model
         gc.collect()
-        model = checkpoint.model(dtype, spec["attention"], device)
+        model = checkpoint.model(dtype, spec.attention, device)
     # The decoder leaves out a vision tower, which text never runs.
-    conversion = convert_layers_(
-        model.get_decoder(), kernel, parse_recipe(spec["recipe"]), model.get_output_embeddings()
-    )
+    conversion = convert_layers_(model.get_decoder(), kernel, parse_recipe(spec.recipe), model.get_output_embeddings())
     figures = quality.EXACT if is_reference else quality.compare(reference, quality.predictions(model, tokens, window))
     _leave_the_file(model)
     return _Candidate(model, params, conversion, figures)
 
 
-def _measure(spec: dict[str, Any], device: Device) -> Outcome:
-    checkpoint = Checkpoint(spec["model"])
-    dtype, dtype_source = checkpoint.dtype(spec["dtype"])
-    kernel = choose_kernel(parse_recipe(spec["recipe"]), None, device, dtype)
+def _measure(spec: GenerateSpec, device: Device) -> Outcome:
+    checkpoint = Checkpoint(spec.model)
+    dtype, dtype_source = checkpoint.dtype(spec.dtype)
+    kernel = choose_kernel(parse_recipe(spec.recipe), None, device, dtype)
     tokens = _tokens(checkpoint, spec)
     candidate = _candidate(checkpoint, spec, kernel, tokens, device)
     model, conversion = candidate.model, candidate.conversion
-    ids = itertools.islice(itertools.cycle(tokens), spec["batch_size"] * spec["prompt_tokens"])
-    prompt = torch.tensor(list(ids), device=str(device)).view(spec["batch_size"], -1)
-    runs = Generations(model, prompt, spec["new_tokens"], device, energy_meter(device))
+    ids = itertools.islice(itertools.cycle(tokens), spec.batch_size * spec.prompt_tokens)
+    prompt = torch.tensor(list(ids), device=str(device)).view(spec.batch_size, -1)
+    runs = Generations(model, prompt, spec.new_tokens, device, energy_meter(device))
     peak_bytes, memory_kind = peak_memory_bytes(runs.generate, device)  # It is also the warm-up.
     load = OtherLoad()
     with watch_clocks(device) as clocks:
-        _, stopped_by = sample_rounds(runs.time_one, Budget(spec["precision"], spec["max_time_s"]))
+        _, stopped_by = sample_rounds(runs.time_one, Budget(spec.precision, spec.max_time_s))
         other_load_percent = load.percent()
     metrics = runs.metrics() | candidate.quality
     metrics["peak_memory_mb"] = Metric(value=peak_bytes / 1e6, unit="MB")
@@ -115,7 +113,7 @@ def _measure(spec: dict[str, Any], device: Device) -> Outcome:
         details={
             "dtype": dtype,
             "dtype_source": dtype_source,
-            "reference_dtype": spec["reference_dtype"] or dtype,
+            "reference_dtype": spec.reference_dtype or dtype,
             "attention": model.config._attn_implementation,
             "architecture": type(model).__name__,
             "params": candidate.params,
@@ -139,8 +137,8 @@ def _measure(spec: dict[str, Any], device: Device) -> Outcome:
     )
 
 
-def _tokens(checkpoint: Checkpoint, spec: dict[str, Any]) -> list[int]:
-    path, limit = Path(spec["text"] or DEFAULT_TEXT), spec["quality_tokens"]
+def _tokens(checkpoint: Checkpoint, spec: GenerateSpec) -> list[int]:
+    path, limit = Path(spec.text or DEFAULT_TEXT), spec.quality_tokens
     text = "\n".join(read_text(path, _MAX_TEXT_BYTES)[: _MOST_CHARACTERS_PER_TOKEN * limit].splitlines())
     tokens: list[int] = checkpoint.tokenizer()(text, verbose=False)["input_ids"][:limit]
     if len(tokens) < MIN_QUALITY_TOKENS:
@@ -148,8 +146,8 @@ def _tokens(checkpoint: Checkpoint, spec: dict[str, Any]) -> list[int]:
     return tokens
 
 
-def _context(model: Any, spec: dict[str, Any]) -> int:
-    needed = spec["prompt_tokens"] + spec["new_tokens"]
+def _context(model: Any, spec: GenerateSpec) -> int:
+    needed = spec.prompt_tokens + spec.new_tokens
     config = model.config.get_text_config()
     limit = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
     if limit and needed > limit:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 from infersweep.errors import InputError
 from infersweep.models.catalogue import find_accelerator
@@ -12,6 +11,7 @@ from infersweep.models.probe import probe
 from infersweep.models.sharding import require_valid_tp
 from infersweep.studies.memory.config import Settings
 from infersweep.studies.memory.mindie import Service
+from infersweep.studies.memory.spec import MemorySpec
 
 GIB = 2**30
 
@@ -68,13 +68,12 @@ class Deployment:
         return replace(other, ep=math.gcd(self.ep, other.cards))
 
 
-def resolve(spec: dict[str, Any], inventory: Inventory, notes: list[str]) -> Deployment:
+def resolve(spec: MemorySpec, inventory: Inventory, notes: list[str]) -> Deployment:
     """It adds to `notes` whatever it had to assume or cut."""
-    settings = Settings(**spec["settings"])
-    service = Service(**spec["service"]) if "service" in spec else None
-    is_from_service = service and service.tp == spec["tp"]
-    require_valid_tp(inventory, spec["tp"], ", from the MindIE config's tp or worldSize," if is_from_service else "")
-    card = _card(spec["device"], settings, service, notes)
+    settings, service = spec.settings, spec.service
+    is_from_service = service and service.tp == spec.tp
+    require_valid_tp(inventory, spec.tp, ", from the MindIE config's tp or worldSize," if is_from_service else "")
+    card = _card(spec.device, settings, service, notes)
     dtype = settings.dtype or inventory.dtype
     if dtype == "float32" and not settings.dtype:
         notes.append(
@@ -86,11 +85,11 @@ def resolve(spec: dict[str, Any], inventory: Inventory, notes: list[str]) -> Dep
     deployment = Deployment(
         card=card,
         service=service,
-        tp=spec["tp"],
+        tp=spec.tp,
         dp=settings.dp or (service.dp if service else 1),
         ep=settings.ep or (service.ep if service else 1),
         dtype=dtype,
-        kv_dtype=dtype if spec["kv_dtype"] == "auto" else spec["kv_dtype"],
+        kv_dtype=dtype if spec.kv_dtype == "auto" else spec.kv_dtype,
         fraction=settings.mem_coefficient or (0.8 if service else 0.9),
         given_budget_bytes=round(budget_gib * GIB) if budget_gib else None,
         block_size=settings.block_size or (service.block_size if service else 128 if card.is_ascend else 16),

@@ -10,16 +10,23 @@ from infersweep.execution.worker import RunCase, Workspace
 from infersweep.models.inventory import DTYPE_BYTES, Inventory
 from infersweep.models.loading import load_inventory
 from infersweep.models.quantized import bytes_of_weights
+from infersweep.records.cases import Case
 from infersweep.records.record import Kind, Metric, Outcome
 from infersweep.studies.memory.deployment import GIB, resolve
 from infersweep.studies.memory.sizing import Sizing
+from infersweep.studies.memory.spec import MemorySpec
 
 
 @contextmanager
 def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCase]:
     load = functools.lru_cache(maxsize=4)(load_inventory)
+
+    def run_case(case: Case) -> Outcome:
+        spec = MemorySpec.model_validate(case.spec)
+        return size(spec, load(spec.model, spec.settings.assume_llama))
+
     with leases.shared_host():
-        yield lambda case: size(case.spec, load(case.spec["model"], case.spec["settings"].get("assume_llama", False)))
+        yield run_case
 
 
 def _cure(sizing: Sizing, working: Sizing | None) -> str:
@@ -38,9 +45,10 @@ def _cure(sizing: Sizing, working: Sizing | None) -> str:
     return f"It fits at tp {working.deployment.tp}."
 
 
-def size(spec: dict[str, Any], inventory: Inventory) -> Outcome:
-    notes = [f"A Llama-like estimate: {inventory.model_type!r} is not a known architecture."] * inventory.is_guess
-    notes += spec.get("service", {}).get("notes", [])
+def size(spec: MemorySpec, inventory: Inventory) -> Outcome:
+    notes = list(spec.service.notes) if spec.service else []
+    if inventory.is_guess:
+        notes.insert(0, f"A Llama-like estimate: {inventory.model_type!r} is not a known architecture.")
     deployment = resolve(spec, inventory, notes)
     weight_bytes = bytes_of_weights(inventory, deployment.dtype)
     sizing = Sizing(inventory, weight_bytes, deployment)
@@ -90,6 +98,6 @@ def size(spec: dict[str, Any], inventory: Inventory) -> Outcome:
                 for key in ("dp", "ep", "dtype", "kv_dtype", "block_size", "input_length", "output_length")
             },
             "curve": list(sizing.curve().items()),
-            "working_settings": working and working.settings(spec["model"]),
+            "working_settings": working and working.settings(spec.model),
         },
     )

@@ -12,6 +12,7 @@ from infersweep.measuring.stats import median_metric
 from infersweep.records.record import Outcome
 from infersweep.servers.endpoint import Endpoint, replaced_note
 from infersweep.servers.stream import BadSample, Completion
+from infersweep.studies.serving.spec import DecodeSpec
 
 # The stretch in which all the streams decode must hold this share of the last one's tokens.
 _STEADY_SHARE = 0.25
@@ -71,7 +72,10 @@ def summarise_round(streams: Sequence[Completion]) -> Round:
     )
 
 
-async def measure_decode(endpoint: Endpoint, isl: int, osl: int, concurrency: int, samples: int) -> Outcome:
+async def measure_decode(endpoint: Endpoint, spec: DecodeSpec) -> Outcome:
+    assert spec.samples
+    isl, osl, concurrency = spec.isl, spec.osl, spec.concurrency
+
     async def run(prompts: list[str]) -> Round:
         wall_s, cpu_s = time.perf_counter(), time.thread_time()
         exchanges = await asyncio.gather(*(endpoint.client.send(prompt.__str__, osl) for prompt in prompts))
@@ -95,7 +99,7 @@ async def measure_decode(endpoint: Endpoint, isl: int, osl: int, concurrency: in
             repeating_helps = result.is_steady
         return result
 
-    rounds, problems = await endpoint.collect(take, samples)
+    rounds, problems = await endpoint.collect(take, spec.samples)
     achieved = statistics.median(each.concurrency for each in rounds)
     output_tokens = statistics.median(each.output_tokens for each in rounds)
     busy_percent = max(each.client_busy_percent for each in rounds)

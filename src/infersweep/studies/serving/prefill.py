@@ -9,6 +9,7 @@ from infersweep.measuring.stats import median_metric
 from infersweep.records.record import Metric, Outcome
 from infersweep.servers.endpoint import FIRST_TOKEN_OSL, Endpoint, replaced_note
 from infersweep.servers.stream import BadSample, Completion, TimedOut
+from infersweep.studies.serving.spec import PrefillSpec
 
 # Beyond the chat template, which every prompt shares, two prompts can agree on a token or two by chance.
 _CHANCE_TOKENS = 2
@@ -21,7 +22,10 @@ class _Sample:
     retries: int
 
 
-async def measure_prefill(endpoint: Endpoint, isl: int, samples: int, warmup: int) -> Outcome:
+async def measure_prefill(endpoint: Endpoint, spec: PrefillSpec) -> Outcome:
+    assert spec.samples
+    isl = spec.isl
+
     async def take() -> _Sample:
         exchange = await endpoint.client.send(lambda: endpoint.prompts.make(isl), FIRST_TOKEN_OSL)
         completion = endpoint.check(exchange, isl)
@@ -32,8 +36,8 @@ async def measure_prefill(endpoint: Endpoint, isl: int, samples: int, warmup: in
             )
         return _Sample((completion.first_token_time - exchange.start) * 1e3, completion, exchange.retries)
 
-    await endpoint.collect(take, warmup)
-    taken, problems = await endpoint.collect(take, samples)
+    await endpoint.collect(take, spec.warmup or 0)
+    taken, problems = await endpoint.collect(take, spec.samples)
     times_ms = [sample.ttft_ms for sample in taken]
     counted = [sample.completion.prompt_tokens for sample in taken if sample.completion.prompt_tokens]
     cached = [count for sample in taken if (count := sample.completion.cached_tokens) is not None]

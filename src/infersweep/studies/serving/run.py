@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,6 +23,7 @@ from infersweep.studies.serving.cases import grids
 from infersweep.studies.serving.config import ServingEntry
 from infersweep.studies.serving.decode import measure_decode
 from infersweep.studies.serving.prefill import measure_prefill
+from infersweep.studies.serving.spec import ContextSpec, DecodeSpec, PrefillSpec, ServingSpec, parse_spec
 
 
 @contextmanager
@@ -31,51 +32,51 @@ def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCas
     with _estimating(entry, entry.estimate) if entry.estimate else _measuring(entry, workspace) as run:
 
         def run_case(case: Case) -> Outcome:
-            if capacity := case.spec.get("exceeds_kv_tokens"):
-                raise CaseSkipped(f"The streams need more than max_kv_tokens ({capacity:,}). Lower the concurrency.")
-            if "memory" not in case.spec:
-                return run(case)
-            found = {} if entry.isl or entry.max_context_length else run(case).details
-            capacity = capacity_from_table(workspace.table("memory"), case.spec["memory"])
+            spec = parse_spec(case.spec)
+            if isinstance(spec, DecodeSpec) and (tokens := spec.exceeds_kv_tokens):
+                raise CaseSkipped(f"The streams need more than max_kv_tokens ({tokens:,}). Lower the concurrency.")
+            if not (isinstance(spec, ContextSpec) and spec.memory):
+                return run(spec)
+            found = {} if entry.isl or entry.max_context_length else run(spec).details
+            capacity = capacity_from_table(workspace.table("memory"), spec.memory.model_dump())
             return Outcome(kind="imported", details=found | capacity)
 
         yield run_case
 
 
 @contextmanager
-def _estimating(entry: ServingEntry, settings: EstimateSettings) -> Iterator[RunCase]:
-    def run(case: Case) -> Outcome:
-        spec = case.spec
-        if spec["phase"] == "context":
+def _estimating(entry: ServingEntry, settings: EstimateSettings) -> Iterator[Callable[[ServingSpec], Outcome]]:
+    def run(spec: ServingSpec) -> Outcome:
+        if isinstance(spec, ContextSpec):
             return _context(entry, estimator.context_limit(), estimator.capacity)
-        if spec["phase"] == "prefill":
-            return estimator.prefill(spec["isl"])
-        return estimator.decode(spec["isl"], spec["osl"], spec["concurrency"])
+        if isinstance(spec, PrefillSpec):
+            return estimator.prefill(spec.isl)
+        return estimator.decode(spec.isl, spec.osl, spec.concurrency)
 
     with open_estimator(entry.model, settings, entry.samples) as estimator:
         yield run
 
 
 @contextmanager
-def _measuring(entry: ServingEntry, workspace: Workspace) -> Iterator[RunCase]:
+def _measuring(entry: ServingEntry, workspace: Workspace) -> Iterator[Callable[[ServingSpec], Outcome]]:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Its threads would spin on into the timed request.
 
-    async def run(spec: dict[str, Any]) -> Outcome:
+    async def run(spec: ServingSpec) -> Outcome:
         await endpoint.open()
-        if spec["phase"] == "context":
+        if isinstance(spec, ContextSpec):
             if not (limit := await endpoint.context_limit()):
                 raise CaseFailed("The server does not report its context limit. Set max_context_length, or list isl.")
             return _context(entry, limit, KvCapacity())
         load = OtherLoad()
         try:
-            if spec["phase"] == "prefill":
-                outcome = await measure_prefill(endpoint, spec["isl"], spec["samples"], spec["warmup"])
+            if isinstance(spec, PrefillSpec):
+                outcome = await measure_prefill(endpoint, spec)
             else:
-                outcome = await measure_decode(endpoint, spec["isl"], spec["osl"], spec["concurrency"], spec["samples"])
+                outcome = await measure_decode(endpoint, spec)
         except Unavailable as failure:
             await endpoint.give_up_unless_short_requests_work(failure)
             raise
-        notes = outcome.notes + endpoint.notes + (["One sample has no interval."] if spec["samples"] == 1 else [])
+        notes = outcome.notes + endpoint.notes + (["One sample has no interval."] if spec.samples == 1 else [])
         details = outcome.details | endpoint.details | {"host_busy_percent": round(load.percent(), 1)}
         return outcome.model_copy(update={"notes": notes, "details": details})
 
@@ -85,7 +86,7 @@ def _measuring(entry: ServingEntry, workspace: Workspace) -> Iterator[RunCase]:
     with leases.whole_host(), asyncio.Runner() as loop:
         try:
             loop.run(endpoint.open())
-            yield lambda case: loop.run(run(case.spec))
+            yield lambda spec: loop.run(run(spec))
         finally:
             loop.run(endpoint.close())
 
