@@ -1,7 +1,7 @@
 """A case with every default filled in."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from infersweep.errors import InputError
 from infersweep.models.catalogue import find_accelerator
@@ -68,48 +68,79 @@ class Deployment:
         return replace(other, ep=math.gcd(self.ep, other.cards))
 
 
+@dataclass(frozen=True)
+class _EngineSettings:
+    """The config keys whose default depends on the engine. The defaults here are vLLM's."""
+
+    block_size: int
+    max_num_seqs: int
+    dp: int = 1
+    ep: int = 1
+    mem_coefficient: float = 0.9
+    kv_budget_gib: float | None = None
+    max_input_length: int = 8192
+    max_output_length: int = 256
+    max_prefill_tokens: int = 8192
+
+
 def resolve(spec: MemorySpec, inventory: Inventory, notes: list[str]) -> Deployment:
-    """It adds to `notes` whatever it had to assume or cut."""
+    """Fills in every default, and adds to `notes` whatever it had to assume or cut."""
     settings, service = spec.settings, spec.service
     is_from_service = service and service.tp == spec.tp
     require_valid_tp(inventory, spec.tp, ", from the MindIE config's tp or worldSize," if is_from_service else "")
     card = _card(spec.device, settings, service, notes)
+    defaults = _engine_defaults(card, service)
+    engine = replace(defaults, **settings.model_dump(include=set(asdict(defaults)), exclude_none=True))
     dtype = settings.dtype or inventory.dtype
     if dtype == "float32" and not settings.dtype:
         notes.append(
             "The config says float32, and engines usually load such a model in 16 bits. Set dtype if yours does."
         )
-    budget_gib = settings.kv_budget_gib or (service and service.kv_budget_gib)
-    max_input_length = settings.max_input_length or (service.max_input_length if service else 8192)
-    input_length, output_length = _lengths(settings, service, max_input_length, notes)
+    input_length, output_length = _lengths(settings.avg_input_length, engine, service, notes)
+    if not card.total_bytes:
+        notes.append("No device is given, so the weights are not checked against a card.")
     deployment = Deployment(
         card=card,
         service=service,
         tp=spec.tp,
-        dp=settings.dp or (service.dp if service else 1),
-        ep=settings.ep or (service.ep if service else 1),
+        dp=engine.dp,
+        ep=engine.ep,
         dtype=dtype,
         kv_dtype=dtype if spec.kv_dtype == "auto" else spec.kv_dtype,
-        fraction=settings.mem_coefficient or (0.8 if service else 0.9),
-        given_budget_bytes=round(budget_gib * GIB) if budget_gib else None,
-        block_size=settings.block_size or (service.block_size if service else 128 if card.is_ascend else 16),
+        fraction=engine.mem_coefficient,
+        given_budget_bytes=round(engine.kv_budget_gib * GIB) if engine.kv_budget_gib else None,
+        block_size=engine.block_size,
         input_length=input_length,
         output_length=output_length,
-        max_input_length=max_input_length,
-        prefill_tokens=settings.max_prefill_tokens or (service.max_prefill_tokens if service else 8192),
-        max_num_seqs=settings.max_num_seqs or (1024 if (card.total_bytes or 0) >= 70 * GIB else 256),
+        max_input_length=engine.max_input_length,
+        prefill_tokens=engine.max_prefill_tokens,
+        max_num_seqs=engine.max_num_seqs,
         eager_attention=settings.attention == "eager",
     )
-    if not card.total_bytes:
-        notes.append("No device is given, so the weights are not checked against a card.")
-    if deployment.ep > 1 and (
-        not inventory.experts or deployment.ep > inventory.experts or deployment.cards % deployment.ep
-    ):
+    if engine.ep > max(1, inventory.experts) or deployment.cards % engine.ep:
         raise InputError(
-            f"{inventory.source}: ep (moe_ep) {deployment.ep} must divide the {deployment.cards} cards of tp x dp, "
+            f"{inventory.source}: ep (moe_ep) {engine.ep} must divide the {deployment.cards} cards of tp x dp, "
             f"and not exceed the model's {inventory.experts} experts."
         )
     return deployment.at_tp(deployment.tp)
+
+
+def _engine_defaults(card: Card, service: Service | None) -> _EngineSettings:
+    is_large = (card.total_bytes or 0) >= 70 * GIB
+    vllm = _EngineSettings(block_size=128 if card.is_ascend else 16, max_num_seqs=1024 if is_large else 256)
+    if not service:
+        return vllm
+    return replace(
+        vllm,
+        block_size=service.block_size,
+        dp=service.dp,
+        ep=service.ep,
+        mem_coefficient=0.8,
+        kv_budget_gib=service.kv_budget_gib,
+        max_input_length=service.max_input_length,
+        max_output_length=service.max_iter_times,
+        max_prefill_tokens=service.max_prefill_tokens,
+    )
 
 
 def _card(device: str, settings: Settings, service: Service | None, notes: list[str]) -> Card:
@@ -134,14 +165,12 @@ def _card(device: str, settings: Settings, service: Service | None, notes: list[
     return Card(name, total_bytes, round((total_bytes or 0) * used_percent / 100), is_ascend, source)
 
 
-def _lengths(settings: Settings, service: Service | None, max_input_length: int, notes: list[str]) -> tuple[int, int]:
-    prompt, reply = (
-        settings.avg_input_length,
-        settings.max_output_length or (service.max_iter_times if service else 256),
-    )
+def _lengths(prompt: int, engine: _EngineSettings, service: Service | None, notes: list[str]) -> tuple[int, int]:
+    """A typical request's prompt and reply, cut to the limits of the MindIE config."""
+    reply = engine.max_output_length
     if not service:
         return prompt, reply
-    cap = max(1, min(max_input_length, service.max_seq_len - 1))
+    cap = max(1, min(engine.max_input_length, service.max_seq_len - 1))
     if prompt > cap:
         notes.append(f"avg_input_length {prompt} is cut to the MindIE config's input cap of {cap}.")
         prompt = cap

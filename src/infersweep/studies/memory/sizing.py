@@ -31,7 +31,8 @@ class Sizing:
     def first_that_fits(self, prefer_own_tp: bool = False) -> "Sizing | None":
         """A budget that was measured at one tp says nothing about another, so with a card it is estimated."""
         base = self.deployment
-        for tp in [base.tp] * prefer_own_tp + valid_tps(self._inventory):
+        tps = valid_tps(self._inventory)
+        for tp in [base.tp, *tps] if prefer_own_tp else tps:
             other = replace(
                 base.at_tp(tp), given_budget_bytes=None if base.card.total_bytes else base.given_budget_bytes
             )
@@ -105,8 +106,8 @@ class Sizing:
             "max-num-seqs": min(self.lower, deployment.max_num_seqs, deployment.prefill_tokens),
         }
         words = [word for flag, value in vllm.items() if value for word in (f"--{flag}", str(value))]
-        words += ["--enable-expert-parallel"] * (deployment.ep > 1)
         if deployment.ep > 1:
+            words.append("--enable-expert-parallel")
             mindie |= {"moe_ep": deployment.ep, "moe_tp": deployment.cards // deployment.ep}
         if service:
             mindie |= {key: value for key, value in (("cp", service.cp), ("sp", service.sp)) if value > 1}
