@@ -83,6 +83,7 @@ FAULTS = {
     "cache hit": "took 49 of 50 prompt tokens from its cache",
     "not a stream": "not a stream of events",
     500: "HTTP 500",
+    504: "HTTP 504",
 }
 
 
@@ -93,7 +94,7 @@ def test_a_failed_sample_is_replaced_and_a_point_of_them_fails(session, fault):
         outcome = run()
         assert (len(outcome.samples["ttft_ms"]), outcome.details["failed_samples"]) == (3, 1)
         assert "1 failed samples were replaced" in outcome.notes[0]
-        assert ("ttft_p99_ms" in outcome.metrics) == (fault != "hang")
+        assert ("ttft_p99_ms" in outcome.metrics) == (fault not in ("hang", 504))
         with pytest.raises(CaseFailed, match=f"3 of 3 requests failed.*({FAULTS[fault]})"):
             run()
 

@@ -159,7 +159,8 @@ class Client:
         if status == 413 or (status in (400, 422) and _TOO_LONG.search(words)):
             return f"The prompt is too long for the server {words}. Lower {settings.ISL_KEYS}."
         if _WRONG_MODEL.search(words):
-            return f"The server does not accept the model name {settings.model!r} {words}. Set model to one that it serves."
+            name = settings.model
+            return f"The server does not accept the model name {name!r} {words}. Set model to one that it serves."
         if status in (404, 405):
             return f"{self._endpoint} does not exist {words}. Check url and api."
         cure = " Check extra_body, where a null removes a default field." if status in (400, 422) else ""
