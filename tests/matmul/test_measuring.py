@@ -5,11 +5,11 @@ import math
 
 import pytest
 import torch
-from PIL import Image
 from support import QUICK, matmul_config, measure, read_table
 
 from infersweep.errors import CaseFailed
 from infersweep.measuring.devices import Device
+from infersweep.outputs import plotting
 from infersweep.recipes.names import parse_recipe
 from infersweep.studies.matmul import accuracy, comparisons, profiling
 
@@ -42,7 +42,21 @@ def entry(name, shape, recipes, **keys):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def figures():
+    """Each plot that is saved, by the stem of its file's name."""
+    saved, save = {}, plotting.save
+
+    def keep(figure, path):
+        saved[path.stem] = figure
+        save(figure, path)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plotting, "save", keep)
+        yield saved
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, figures):
     folder = tmp_path_factory.mktemp("measuring")
     entries = [
         entry("recipes", [8, K, N], list(EXPECTED)),
@@ -147,11 +161,66 @@ def test_the_peak_is_the_most_that_a_call_holds_at_once(tmp_path):
     assert profiling.save_memory_profile(call, Device("cpu", "any"), tmp_path) == 1024 + 4096
 
 
-def test_every_entry_with_a_figure_has_its_four_plots(folder):
-    for kind in ("speedup_vs_m", "heatmap", "speedup_vs_sqnr", "roofline"):
-        plots = list(folder.glob(f"plots/matmul/*_{kind}.png"))
-        assert len(plots) == 6
-        assert all(Image.open(path).convert("L").getextrema() == (0, 255) for path in plots)
+@pytest.mark.parametrize(
+    ("plot", "question", "x_label", "y_label"),
+    [
+        ("speedup_vs_m", "Where does a recipe stop paying?", "M x K x N", "Speed-up"),
+        ("heatmap", "Which recipe speeds up which shape?", "", "M x K x N"),
+        ("speedup_vs_sqnr", "What does the speed cost in accuracy?", "SQNR", "Speed-up"),
+        ("roofline", "How close to the device's limits?", "FLOP per byte", "TFLOP/s"),
+    ],
+)
+def test_every_entry_with_a_figure_has_its_labelled_plots(folder, figures, plot, question, x_label, y_label):
+    paths = list(folder.glob(f"plots/matmul/*_{plot}.png"))
+    rows = [row for row in read_table(folder / "tables/matmul.csv") if row["status"] == "ok"]
+    if plot == "speedup_vs_sqnr":  # An exact result, such as float32's, has no place on that axis.
+        rows = [row for row in rows if math.isfinite(float(row["sqnr_db"]))]
+    assert len(paths) == len({row["name"] for row in rows}) >= 5
+    for path in paths:
+        assert figures[path.stem].get_suptitle() == question
+        for axes in figures[path.stem].axes:
+            assert axes.get_xlabel().startswith(x_label)
+            assert axes.get_ylabel().startswith(y_label)
+
+
+def points_by_legend(figure):
+    """Each series' only point, as x, y and the two ends of its bar. A reader finds it by colour and marker."""
+    (axes,), (legend,) = figure.axes, figure.legends
+    names = {
+        (handle.get_color(), handle.get_marker()): text.get_text()
+        for handle, text in zip(legend.legend_handles, legend.get_texts(), strict=True)
+    }
+    points = {}
+    for line, _, (bars,) in axes.containers:
+        (point,), (bar,) = line.get_xydata(), bars.get_segments()
+        points[names[line.get_color(), line.get_marker()]] = [*point, *bar[:, 1]]
+    return points
+
+
+def test_the_plotted_points_and_bars_are_the_tables_figures(folder, figures):
+    by_shape, by_sqnr, roofline = (
+        points_by_legend(figures[f"recipes_{plot}"]) for plot in ("speedup_vs_m", "speedup_vs_sqnr", "roofline")
+    )
+    assert len(by_shape) == len(by_sqnr) == len(roofline) == len(EXPECTED)
+    for row in rows_of(folder, "recipes"):
+        name = row["quantization"] + (" (emulated)" if row["kind"] == "emulated" else "")
+        speedup = [float(row[column]) for column in ("speedup", "speedup_low", "speedup_high")]
+        tflops = [2 * 8 * K * N / float(row[column]) / 1e9 for column in ("time_ms", "time_high_ms", "time_low_ms")]
+        assert by_shape[name][1:] == pytest.approx(speedup, rel=1e-5)
+        assert by_sqnr[name] == pytest.approx([float(row["sqnr_db"]), *speedup], rel=1e-5)
+        assert roofline[name] == pytest.approx([float(row["flops_per_byte"]), *tflops], rel=1e-5)
+
+
+def test_the_heat_map_shows_each_speed_up_under_its_recipe(folder, figures):
+    (axes,) = figures["recipes_heatmap"].axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == [f"8 x {K} x {N}"]
+    columns = {label.get_text(): label.get_position()[0] for label in axes.get_xticklabels()}
+    cells = {text.get_position()[0]: text.get_text() for text in axes.texts}
+    for row in rows_of(folder, "recipes"):
+        cell = cells[columns[plotting.shorten(row["quantization"], 36)]]
+        assert float(cell.strip("≈x*")) == pytest.approx(float(row["speedup"]), abs=0.0051)
+        assert cell.startswith("≈") == (float(row["speedup_low"]) <= 1 <= float(row["speedup_high"]))
+    assert "skipped" in [text.get_text() for text in figures["sparse_heatmap"].axes[0].texts]
 
 
 def test_results_csv_repeats_each_figure_and_lists_skips(folder):

@@ -4,7 +4,9 @@ from types import SimpleNamespace
 
 import pynvml
 import pytest
+import torch
 from support import ROOT, read_table
+from transformers.models.llama.modeling_llama import LlamaAttention, LlamaConfig
 
 from infersweep.cli import main
 from infersweep.config import parse_config
@@ -60,6 +62,9 @@ def test_tokens_match_the_engines_logs_given_their_kv_memory(samples):
 
 def test_the_estimated_budget_is_within_a_gib_of_vllms(samples):
     logs = [log for log in read_table(samples / "memory/engine_logs.csv") if log["engine"] == "vLLM 0.19"]
+    # benchmarks/memory.py fits the constants on every second model, so those logs prove nothing.
+    fitted = sorted({log["model"] for log in logs})[1::2]
+    logs = [log for log in logs if log["model"] not in fitted]
     plans = [
         plan(device="H100-SXM", mem_coefficient=float(log["utilization"] or 0.9), **log_settings(samples, log))
         for log in logs
@@ -67,8 +72,7 @@ def test_the_estimated_budget_is_within_a_gib_of_vllms(samples):
     errors = [
         each.kv_budget_bytes / GIB - float(log["available_kv_gib"]) for each, log in zip(plans, logs, strict=True)
     ]
-    assert len(errors) == 20
-    assert sum(abs(error) <= 1 for error in errors) >= 17, errors
+    assert errors == pytest.approx([0] * 6, abs=1)
 
 
 def test_the_mindie_tutorials_figures(samples, mindie):
@@ -169,13 +173,22 @@ def test_max_input_length_overrides_the_mindie_cap(mindie):
     assert plan(mindie_config=config, avg_input_length=2000, max_input_length=4096).input_length == 2000
 
 
-def test_the_kv_dtype_other_programs_and_eager_attention_each_count():
+def test_the_kv_dtype_and_other_programs_each_count():
     plain = plan(device="H200")
     assert plan(device="H200", kv_dtype="fp8").kv_bytes_per_token * 2 == plain.kv_bytes_per_token == 248 * 1024
     assert plain.kv_budget_bytes - plan(device="H200", memory_usage_percent=10).kv_budget_bytes == pytest.approx(
         14.1 * GIB
     )
-    assert plan(device="H200", attention="eager").activation_bytes_per_card == 8192 * (4 * 6144 + 48 * 8192 + 20480) * 2
+
+
+def test_eager_attention_counts_the_whole_attention_matrix():
+    config = LlamaConfig.from_pretrained(DEMO, attn_implementation="eager")
+    with torch.device("meta"):
+        hidden = torch.empty(1, 8192, config.hidden_size, dtype=torch.bfloat16)
+        rotation = torch.empty(1, 8192, config.head_dim, dtype=torch.bfloat16)
+        _, matrix = LlamaAttention(config, 0).bfloat16()(hidden, (rotation, rotation), None)
+    fused, eager = (plan(device="H200", attention=each).activation_bytes_per_card for each in ("fused", "eager"))
+    assert fused < matrix.nbytes < eager < matrix.nbytes + fused
 
 
 def test_windows_and_recurrent_state_set_the_cost_of_a_request(samples):
@@ -183,7 +196,10 @@ def test_windows_and_recurrent_state_set_the_cost_of_a_request(samples):
     assert windowed.max_batch_ub == 10 * GIB // ((4096 + 16) * 131072)
     hybrid = plan(samples / "memory/models/nemotron-3-nano-30b", kv_budget_gib=10, avg_input_length=16)
     assert hybrid.max_batch_ub == 10 * GIB // (hybrid.state_bytes_per_sequence_per_card + 16 * 6144)
-    assert hybrid.state_bytes_per_sequence_per_card in (2 * 12623872, 4 * 12623872)
+    # The config has 23 Mamba layers with 64 heads of 64, a state size of 128, 8 groups and a convolution of width 4.
+    # Its mamba_ssm_cache_dtype is float32, although the weights are bfloat16.
+    ssm, convolution = 64 * 64 * 128, (64 * 64 + 2 * 8 * 128) * 4
+    assert hybrid.state_bytes_per_sequence_per_card == 23 * (ssm + convolution) * 4
 
 
 @pytest.mark.parametrize(
