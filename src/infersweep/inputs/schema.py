@@ -71,15 +71,18 @@ def as_list(value: object) -> object:
     return [] if value is None else value if isinstance(value, list | tuple) else [value]
 
 
-def nearest(value: object, valid: Iterable[str]) -> str:
+def nearest(value: object, valid: Iterable[str]) -> str | None:
+    """The choice that the value is the start of, or a slip of the finger away from."""
     choices = {choice.lower(): choice for choice in valid}
     typed = str(value).lower()
-    completions = [choice for choice in choices if choice.startswith(typed)]
-    return choices[difflib.get_close_matches(typed, completions or choices, n=1, cutoff=0)[0]]
+    completions = [choice for choice in choices if len(typed) >= 3 and choice.startswith(typed)]
+    found = difflib.get_close_matches(typed, completions or choices, n=1, cutoff=0 if completions else 0.75)
+    return choices[found[0]] if found else None
 
 
 def not_one_of(what: str, value: object, valid: Sequence[str]) -> str:
-    return f"unknown {what} {reprlib.repr(value)}. Did you mean {nearest(value, valid)!r}? Valid: {', '.join(valid)}"
+    guess = f" Did you mean {closest!r}?" if (closest := nearest(value, valid)) else ""
+    return f"unknown {what} {reprlib.repr(value)}.{guess} Valid: {', '.join(valid)}"
 
 
 def require_unique_names(names: Iterable[str]) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from infersweep.inputs.schema import nearest
+from infersweep.inputs.schema import nearest, not_one_of
 
 
 @dataclass(frozen=True)
@@ -153,15 +153,16 @@ def parse_recipe(name: str) -> Recipe:
             )
     forms = {example: form for form in FORMS for example in form.examples}
     closest = nearest(name.lower().replace("fp8", "float8") if name.lower().startswith("fp8") else name, forms)
+    if not closest:
+        current = "; ".join(form.syntax for form in FORMS if not form.successor)
+        raise ValueError(f"unknown recipe {name!r}. The forms are: {current}")
     syntax = "" if forms[closest].syntax == closest else f" The form is {forms[closest].syntax}."
     raise ValueError(f"unknown recipe {name!r}. Did you mean {closest!r}?{syntax}")
 
 
 def parse_sparsity(name: str) -> Sparsity:
     if name not in _SPARSITIES:
-        raise ValueError(
-            f"unknown sparsity {name!r}. Did you mean {nearest(name, _SPARSITIES)!r}? Valid: {', '.join(_SPARSITIES)}"
-        )
+        raise ValueError(not_one_of("sparsity", name, _SPARSITIES))
     if name.startswith("block"):
         return Sparsity(name, "block", int(name.partition("-")[2] or 64))
     return Sparsity(name, "2:4")
