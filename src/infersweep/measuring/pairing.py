@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+import scipy.special  # noqa: F401  Loaded now, or the first interval would spend the timing's budget on it.
+
 from infersweep.execution.host import OtherLoad
 from infersweep.measuring.devices import Device
 from infersweep.measuring.gpu_clocks import watch_clocks
@@ -95,8 +97,9 @@ def time_pair(
 
 
 def load_notes(other_load_percent: float, device: Device) -> list[str]:
-    is_busy = other_load_percent > _BUSY_HOST_PERCENT and device.type == "cpu"
-    return [f"Other work took {other_load_percent:.0f}% of the CPU, so the times may be high."] * is_busy
+    if other_load_percent > _BUSY_HOST_PERCENT and device.type == "cpu":
+        return [f"Other work took {other_load_percent:.0f}% of the CPU, so the times may be high."]
+    return []
 
 
 def _warm_up(call: Call, timer: Timer, duration_s: float) -> float:

@@ -91,10 +91,7 @@ def _blocks(samples: Sequence[float]) -> list[Sequence[float]]:
 
 @functools.cache
 def _samples_outside(count: int) -> int:
-    """The largest k with P(Binomial(count, 1/2) <= k) <= 2.5%, in exact integers."""
-    k, ways, total, all_ways = -1, 1, 1, 2**count
-    while 40 * total <= all_ways:
-        k += 1
-        ways = ways * (count - k) // (k + 1)
-        total += ways
-    return k
+    """The largest k with P(Binomial(count, 1/2) <= k) <= 2.5%."""
+    from scipy.special import bdtrik
+
+    return int(bdtrik(0.025, count, 0.5))
