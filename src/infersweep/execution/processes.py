@@ -16,6 +16,7 @@ def _end(processes: list[psutil.Process], grace_s: float) -> None:
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.terminate()
+    # psutil.wait_procs would reap the caller's own child, and wait in vain for the zombies of a stopped worker.
     deadline = time.monotonic() + grace_s
     while time.monotonic() < deadline and any(map(_is_running, processes)):
         time.sleep(0.02)
