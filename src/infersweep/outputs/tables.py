@@ -1,35 +1,46 @@
-"""Writes CSV tables that are safe to open in a spreadsheet."""
+"""Writes CSV tables that are safe to open in a spreadsheet, and reads them back."""
 
 import csv
-import io
+import functools
+import itertools
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from infersweep.outputs.files import write_atomically
+from infersweep.outputs.printable import printable
 
 Row = dict[str, Any]
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    _write(path, columns, ([safe_cell(row.get(column)) for column in columns] for row in rows))
+    _write(path, columns, ([_cell(row.get(column)) for column in columns] for row in rows))
 
 
 def write_columns(path: Path, columns: Mapping[str, Any]) -> None:
-    """For long tables, from NumPy arrays. It formats each distinct value once."""
-    cells = []
-    for values in (column.tolist() for column in columns.values()):
-        formatted = {value: safe_cell(value) for value in set(values) if value == value}
-        cells.append(map(formatted.get, values))
+    """For long tables, from NumPy arrays or a pandas frame. Text repeats, so each value is formatted once."""
+    cells = (
+        map(_number if columns[name].dtype.kind == "f" else functools.cache(_cell), columns[name].tolist())
+        for name in columns
+    )
     _write(path, list(columns), zip(*cells, strict=True))
 
 
 def read_table(path: Path) -> list[dict[str, str]]:
     """One of our own tables, with its text as it was before it was made safe."""
+    rows = stream_table(path)
+    header = next(rows, [])
+    return [dict(zip(header, map(plain, cells), strict=False)) for cells in rows]
+
+
+def stream_table(path: Path) -> Iterator[list[str]]:
+    """The header, then each row's cells as they were written. `plain` gives a cell's own text."""
     csv.field_size_limit(2**24)
     with path.open(newline="", encoding="utf-8") as stream:
-        return [{column: plain(cell) for column, cell in row.items()} for row in csv.DictReader(stream)]
+        yield from filter(None, csv.reader(stream))
 
 
 def grouped(rows: Iterable[dict[str, str]], *columns: str) -> dict[tuple[str, ...], list[dict[str, str]]]:
@@ -40,22 +51,33 @@ def grouped(rows: Iterable[dict[str, str]], *columns: str) -> dict[tuple[str, ..
 
 
 def plain(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and safe_cell(cell[1:]) == cell else cell
+    return cell[1:] if cell.startswith("'") and _is_formula(cell[1:]) else cell
 
 
-def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(header)
-    writer.writerows(rows)
-    write_atomically(path, text.getvalue())
+def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Joins finished cells. `csv.writer` would scan each one again, which doubles the time of a large leaderboard."""
+    lines = map(",".join, itertools.chain([map(_cell, header)], rows))
+    write_atomically(path, b"\r\n".join(map(str.encode, lines)) + b"\r\n")
 
 
-def safe_cell(value: object) -> object:
+def _cell(value: object) -> str:
     if isinstance(value, float):
-        if value.is_integer():
-            return int(value)
-        return "" if value != value else repr(round(value, 3) if abs(value) >= 1e4 else float(f"{value:.7g}"))
-    if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))):
-        return f"'{value}"  # A spreadsheet would run it as a formula.
-    return value
+        return _number(value)
+    if value is None or isinstance(value, Real):
+        return "" if value is None else str(value)
+    text = printable(str(value))
+    if _is_formula(text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[,"\r\n]', text) else text
+
+
+def _number(value: float) -> str:
+    """Rounded to seven digits, or to three decimals if that keeps more. NaN is blank."""
+    if value != value:
+        return ""
+    return f"{value:z.7g}" if -1e4 < value < 1e4 else f"{value:.3f}".rstrip("0").rstrip(".")
+
+
+def _is_formula(text: str) -> bool:
+    """Whether a spreadsheet would run it."""
+    return text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))

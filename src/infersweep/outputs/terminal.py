@@ -3,16 +3,22 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from infersweep.outputs.printable import printable
+
 
 def text_table(rows: Iterable[Mapping[str, Any]], columns: Mapping[str, tuple[str, str]]) -> str:
     """For each key, its heading and its format. A column without a format is text, and is aligned left."""
-    lines = [[heading for heading, _ in columns.values()]]
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=None, padding=(0, 0, 0, 2))
+    for heading, style in columns.values():
+        table.add_column(heading, justify="right" if style else "left")
     for row in rows:
-        cells = ((row.get(key), style) for key, (_, style) in columns.items())
-        lines.append(["" if value is None or value != value else format(value, style) for value, style in cells])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    aligns = [str.rjust if style else str.ljust for _, style in columns.values()]
-    return "\n".join(
-        ("  " + "  ".join(align(cell, width) for cell, width, align in zip(line, widths, aligns, strict=True))).rstrip()
-        for line in lines
-    )
+        table.add_row(*(_cell(row.get(key), style) for key, (_, style) in columns.items()))
+    console = Console(width=10**6, markup=False, emoji=False, highlight=False)  # So wide that nothing wraps.
+    return "\n".join("".join(part.text for part in line).rstrip() for line in console.render_lines(table, pad=False))
+
+
+def _cell(value: Any, style: str) -> str:
+    return "" if value is None or value != value else printable(format(value, style))

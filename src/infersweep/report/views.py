@@ -1,12 +1,11 @@
 """Which tables the report shows, with which columns at first, and with which filters."""
 
-import csv
 import itertools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from infersweep.outputs.tables import plain
+from infersweep.outputs.tables import plain, stream_table
 
 MAX_ROWS = 25_000
 
@@ -110,10 +109,9 @@ def table_data(view: View, path: Path) -> dict[str, Any] | None:
     """For report.js. A column lists each distinct cell once, which keeps a large table small."""
     if not path.exists():
         return None
-    with path.open(newline="", encoding="utf-8") as stream:
-        reader = csv.reader(stream)
-        header, rows = next(reader), list(itertools.islice(reader, MAX_ROWS))
-        total = len(rows) + sum(1 for _ in reader)
+    reader = stream_table(path)
+    header, rows = next(reader), list(itertools.islice(reader, MAX_ROWS))
+    total = len(rows) + sum(1 for _ in reader)
     if not rows:
         return None
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from infersweep.outputs.frames import write_frame
-from infersweep.outputs.tables import plain
+from infersweep.outputs.tables import plain, write_columns
 from infersweep.records.record import Result, Results
 from infersweep.studies.leaderboard import board, causes, frame, speedups
 from infersweep.studies.leaderboard.frame import GROUP, HEADINGS
@@ -42,7 +41,7 @@ def write(results: Results, output_dir: Path) -> None:
         "leaderboard_failures": failed[list(FAILURE_COLUMNS)],
         "leaderboard_speedups": speedups.speedups(ranked),
     }.items():
-        write_frame(output_dir / "tables" / f"{name}.csv", table)
+        write_columns(output_dir / "tables" / f"{name}.csv", table)
 
 
 def read(results: Results, columns: Sequence[str], suffix: str = "") -> pd.DataFrame:
