@@ -1,4 +1,5 @@
 import gzip
+import lzma
 
 import pytest
 from hypothesis import given, settings
@@ -6,6 +7,8 @@ from hypothesis import strategies as st
 from support import read_table
 
 from infersweep.errors import InputError
+from infersweep.inputs.json_files import read_json_object
+from infersweep.inputs.text import read_text
 from infersweep.inputs.yaml_files import read_yaml
 from infersweep.outputs.files import slug
 from infersweep.outputs.tables import write_table
@@ -70,3 +73,29 @@ def test_any_text_becomes_one_harmless_file_name_of_its_own(first, second):
     assert name[0] not in ".-"
     assert len(name.encode()) <= 64
     assert (name == slug(second)) == (first == second)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "text", ["machine: café", "machine: cafés", "}café\n", "[]", "# größe: ±1° €5\n"], ids=range(5)
+)
+def test_a_very_short_text_is_decoded(tmp_path, text, encoding):
+    (tmp_path / "file").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "file", 100) == text
+
+
+@pytest.mark.parametrize("name", ["file.gz", "file.txt"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, lzma.compress], ids=["plain", "gzip", "xz"])
+def test_compression_is_told_by_content_and_the_limit_holds_for_it(tmp_path, name, pack):
+    (tmp_path / name).write_bytes(pack(b"a" * 1000))
+    assert read_text(tmp_path / name, 1000) == "a" * 1000
+    with pytest.raises(InputError, match="larger than the limit"):
+        read_text(tmp_path / name, 999)
+
+
+def test_a_json_key_may_be_repeated_only_with_the_same_value(tmp_path):
+    (tmp_path / "file").write_text('{"a": {"worldSize": 2, "worldSize": 2}, "worldSize": 4}')
+    assert read_json_object(tmp_path / "file") == {"a": {"worldSize": 2}, "worldSize": 4}
+    (tmp_path / "file").write_text('{"a": [{"worldSize": 2, "worldSize": 4}]}')
+    with pytest.raises(InputError, match="'worldSize' is given twice"):
+        read_json_object(tmp_path / "file")

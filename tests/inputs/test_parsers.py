@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from infersweep.config import parse_config
 from infersweep.errors import InputError
 from infersweep.inputs.json_files import read_json_values
-from infersweep.inputs.tables import parse_number, read_csv
+from infersweep.inputs.number_format import parse_number
+from infersweep.inputs.tables import read_csv
 from infersweep.inputs.yaml_files import read_yaml
 from infersweep.outputs.tables import read_table, write_table
 from infersweep.recipes.names import FORMS, parse_recipe
@@ -57,7 +58,7 @@ def test_a_csv_reads_back_in_any_dialect(path, rows, marks, ending, title, encod
 @given(st.integers(-(10**14), 10**14), st.sampled_from([",.", ".,", " ,", "'."]))
 def test_a_number_reads_back_with_any_grouping(cents, marks):
     written = f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))
-    assert parse_number(written, decimal_comma=marks[1] == ",") == cents / 100
+    assert parse_number(written, decimal_mark=marks[1]) == cents / 100
 
 
 @SEEDED
@@ -95,7 +96,7 @@ def test_any_value_under_any_key_is_accepted_or_refused_with_its_path(study, nam
 @given(st.sampled_from(FORMS).flatmap(lambda form: st.from_regex(form.pattern, fullmatch=True)), TEXT)
 def test_a_recipe_name_is_matched_whole(name, extra):
     assert parse_recipe(name).name == name
-    with pytest.raises(ValueError, match="Did you mean"):
+    with pytest.raises(ValueError, match="unknown recipe"):
         parse_recipe(f"{name}?{extra}")
 
 

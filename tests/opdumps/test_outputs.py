@@ -80,7 +80,7 @@ HEADER = b"OP CODE,OP TYPE,DEVICE ID,DEVICE KERNEL DURATION [ns],X\n"
         (HEADER + b"a,tt_dnn_device,0,1,000,x\n", "line 2: 6 cells"),
         (b"name,price\nfig,3\n", "not a Tenstorrent ops_perf_results CSV: it has no column 'OP CODE'"),
         (b"PK\x03\x04....", "Excel workbook"),
-        (bytes(range(256)) * 9, "not a Tenstorrent"),
+        (bytes(range(256)) * 9, "not a text file"),
     ],
     ids=range(8),
 )

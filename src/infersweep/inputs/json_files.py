@@ -2,11 +2,12 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from infersweep.errors import InputError
-from infersweep.inputs.text import encoding_of, read_head, read_text
+from infersweep.inputs.text import read_head, read_text
 
 MAX_BYTES = 16 * 2**20
 _TOKEN = re.compile(r"\S")
@@ -14,10 +15,7 @@ _TOKEN = re.compile(r"\S")
 
 def is_json(path: Path) -> bool:
     """By its name, or by how it starts."""
-    head = read_head(path, 256)
-    return bool({".json", ".jsonl"} & set(path.suffixes)) or bool(
-        re.match(r'\s*(\[\s*)?\{\s*"', head.decode(encoding_of(head), "replace"))
-    )
+    return bool({".json", ".jsonl"} & set(path.suffixes) or re.match(r'\s*(\[\s*)?\{\s*"', read_head(path).text))
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
@@ -30,11 +28,12 @@ def read_json_object(path: Path) -> dict[str, Any]:
 def read_json_values(path: Path) -> list[Any]:
     """The file's one value, or those that follow one another, as in JSON Lines."""
     text, end = read_text(path, MAX_BYTES), 0
+    decoder = json.JSONDecoder(object_pairs_hook=partial(_without_conflicts, path))
     values: list[Any] = []
     try:
         while not values or _TOKEN.search(text, end):
             start = _TOKEN.search(text, end)
-            value, end = json.JSONDecoder().raw_decode(text, start.start() if start else 0)
+            value, end = decoder.raw_decode(text, start.start() if start else 0)
             values.append(value)
     except json.JSONDecodeError as error:
         cause = f"line {error.lineno}, column {error.colno}: {error.msg}" if text.strip() else "it is empty"
@@ -42,3 +41,12 @@ def read_json_values(path: Path) -> list[Any]:
     except (RecursionError, ValueError):
         raise InputError(f"{path} is nested too deeply, or holds a number that is too long.") from None
     return values
+
+
+def _without_conflicts(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A key may be repeated with the same value, as it is in some published model configs."""
+    merged = dict(pairs)
+    for key, value in pairs:
+        if value is not merged[key] and value != merged[key]:
+            raise InputError(f"{path}: the key {key!r} is given twice, with different values. Keep one.")
+    return merged

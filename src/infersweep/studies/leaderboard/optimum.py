@@ -23,20 +23,20 @@ _NEEDED = ("prefill.latency.p50", "decode.latency.p50", "decode.throughput.value
 _MEDIAN_TO_MEAN_ERROR = 1.2533  # For normal samples.
 
 
-def read_perf_df(path: Path, header: Sequence[str]) -> tuple[pd.DataFrame, int]:
-    """The runs, and how many others were not text generation."""
+def read_perf_df(path: Path, header: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    """The runs, and notes on the file."""
     sheet = read_csv(
         path,
         "a perf-df CSV of optimum-benchmark",
         text=(MODEL, _NAME, _TRACEBACK, *_config_keys(header)),
         numbers=[f"report.{name}" for name in _FIGURES],
         required=[MODEL],
-        condense={_TRACEBACK: causes.last_error},
+        clean={_TRACEBACK: causes.last_error},
     )
     return _runs(sheet)
 
 
-def read_benchmarks(benchmarks: Sequence[Mapping[str, Any]]) -> tuple[pd.DataFrame, int]:
+def read_benchmarks(benchmarks: Sequence[Mapping[str, Any]]) -> tuple[pd.DataFrame, list[str]]:
     rows = [dict(_flatten(each)) for each in benchmarks]
     for row in rows:
         row[_TRACEBACK] = causes.last_error(str(row.get(_TRACEBACK, "")))
@@ -61,9 +61,9 @@ def _config_keys(names: Sequence[str]) -> list[str]:
     return [key for key in keys if key.startswith("config.") and optimum_config.is_wanted(key.removeprefix("config."))]
 
 
-def _runs(sheet: Sheet) -> tuple[pd.DataFrame, int]:
+def _runs(sheet: Sheet) -> tuple[pd.DataFrame, list[str]]:
     if not sheet.rows:
-        return as_runs([]), 0
+        return as_runs([]), []
     frame = _described(sheet)
     frame["model"] = sheet.text[MODEL].tolist()
     frame["experiment"] = sheet.text[_NAME].map(lambda name: name.replace("flash_attention_2", "fa2"))
@@ -77,7 +77,8 @@ def _runs(sheet: Sheet) -> tuple[pd.DataFrame, int]:
     has_decode = np.isfinite(figures["decode.latency.p50"])
     is_blank = (frame["model"] == "") & (frame["experiment"] == "") & ~has_decode
     is_other = ~frame.pop("generates") & ~has_decode
-    return as_runs(frame[~is_blank & ~is_other]), int(is_other.sum())
+    others = f"{is_other.sum():,} runs of other tasks than text generation are left out."
+    return as_runs(frame[~is_blank & ~is_other]), [others] if is_other.any() else []
 
 
 def _described(sheet: Sheet) -> pd.DataFrame:
@@ -86,10 +87,11 @@ def _described(sheet: Sheet) -> pd.DataFrame:
     kinds = np.zeros(sheet.rows, np.int64)
     for column in columns.values():
         kinds = pd.factorize(kinds * len(column.values) + column.codes)[0]
-    descriptions = [
-        optimum_config.describe({key[len("config.") :]: each.values[each.codes[row]] for key, each in columns.items()})
+    configs = (
+        {key.removeprefix("config."): each.values[each.codes[row]] for key, each in columns.items()}
         for row in np.unique(kinds, return_index=True)[1]
-    ]
+    )
+    descriptions = [optimum_config.describe(config, sheet.decimal_mark) for config in configs]
     return pd.DataFrame(descriptions).take(kinds).reset_index(drop=True)
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 
-from infersweep.inputs.tables import parse_number
+from infersweep.inputs.number_format import parse_number
 from infersweep.studies.leaderboard import labels
 
 # fmt: off
@@ -35,9 +35,10 @@ def is_wanted(key: str) -> bool:
     return key in _NAMED or (key.startswith(("backend.", "scenario.generate_kwargs.")) and not _IGNORED.fullmatch(key))
 
 
-def describe(raw: Mapping[str, str]) -> dict[str, str | bool]:
+def describe(raw: Mapping[str, str], decimal_mark: str) -> dict[str, str | bool]:
     """The run's text columns, and `generates`."""
-    config = defaultdict(str, {key: _normal(key, value) for key, value in raw.items() if _is_set(key, value)})
+    given = {key: _normal(key, value, decimal_mark) for key, value in raw.items() if _is_set(key, value)}
+    config = defaultdict(str, given)
     settings = {key: value for key, value in config.items() if key not in _NAMED and not key.startswith(_QUANTIZATION)}
     options, backend = _under(config, _QUANTIZATION), config["backend.name"]
     quantization, kernel, quantization_settings = labels.quantization(config["backend.quantization_scheme"], options)
@@ -109,9 +110,9 @@ def _under(config: Mapping[str, str], prefix: str) -> dict[str, str]:
     return {key.removeprefix(prefix): value for key, value in config.items() if key.startswith(prefix)}
 
 
-def _normal(key: str, value: str) -> str:
+def _normal(key: str, value: str, decimal_mark: str) -> str:
     """JSON's 4 and true are 4.0 and True once pandas has written them, and 4,0 and TRUE after a spreadsheet."""
     if not key.endswith(("backend.version", "_version", "device_ids")):
         with suppress(ValueError):
-            return f"{parse_number(value):.10g}"
+            return f"{parse_number(value, decimal_mark):.10g}"
     return value.lower() if value.lower() in ("true", "false") else value

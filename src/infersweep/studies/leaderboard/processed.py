@@ -16,29 +16,36 @@ TOOL = "LLM-Perf table"
 _DECODED_TOKENS = 63
 
 
-def read_processed(path: Path, machine: str) -> pd.DataFrame:
+def read_processed(path: Path, machine: str) -> tuple[pd.DataFrame, list[str]]:
+    """The runs, and notes on the file."""
     text, numbers = ({name: HEADINGS.get(name, name) for name in names} for names in (TEXT, NUMBERS))
-    score = numbers.pop("score")  # Later tables put a star after a quantized run's.
-    sheet = read_csv(path, "a leaderboard", text=[*text.values(), score], numbers=numbers.values(), required=SIGNS)
+    sheet = read_csv(
+        path,
+        "a leaderboard",
+        text=text.values(),
+        numbers=numbers.values(),
+        required=SIGNS,
+        clean={HEADINGS["score"]: lambda cell: cell.strip("*% ")},  # Later tables put a star after a quantized run's.
+    )
     runs = as_runs(
         {name: sheet.text[heading].map(plain) for name, heading in text.items()}
         | {name: sheet.numbers[heading] for name, heading in numbers.items()}
     )
-    scores = pd.Series(sheet.text[score].map(lambda cell: cell.strip("*% ").replace(",", ".")))
-    runs["score"] = pd.to_numeric(scores, errors="coerce")
     # Rounding to three decimals leaves zeros, and an unknown size is 0 too.
     figures = [name for name in NUMBERS if name in HEADINGS and name != "score"]
     runs[figures] = runs[figures].where((runs[figures] > 0) & np.isfinite(runs[figures]))
     lacking = runs["decode_tokens_per_s"].isna() | (runs["model"] == "")
     runs.loc[lacking, ["cause", "reason"]] = causes.NO_RESULT, f"The row lacks {' or '.join(SIGNS)}."
-    for heading, rows in (sheet.unreadable | {score: runs["score"].isna() & (scores != "")}).items():
+    for heading, rows in sheet.unreadable.items():
         if heading in SIGNS:
             runs.loc[rows, ["cause", "reason"]] = causes.UNREADABLE, f"{heading} is not a number."
         else:
             runs.loc[rows, "note"] = f"{heading} is not a number in the source."
     runs = runs[(runs["model"] != "") | runs["decode_tokens_per_s"].notna()]
     runs["kind"] = runs["kind"].where(runs["kind"] == "emulated", "imported")
-    return runs if "workload" in sheet.present else _completed(runs, machine or path.name.partition(".csv")[0])
+    if "workload" not in sheet.present:
+        runs = _completed(runs, machine or path.name.partition(".csv")[0])
+    return runs, sheet.warnings()
 
 
 def _completed(runs: pd.DataFrame, machine: str) -> pd.DataFrame:

@@ -37,42 +37,42 @@ def _read(case: Case, target: Path) -> Outcome:
         if case.expander:
             return Outcome(kind="imported", details={"names": hub.matching_names(spec)})
         path, commit = hub.download(spec)
-    notes = []
     if spec["holds"] == "scores":
-        rows, duplicates = read_scores(path)
+        rows, duplicates, notes = read_scores(path)
         counts = {"models": len(rows), "duplicate_scores": duplicates}
     else:
-        rows, others = _read_runs(path, spec.get("machine") or labels.machine_of_file(path.name))
+        rows, notes = _read_runs(path, spec.get("machine") or labels.machine_of_file(path.name))
         if rows.empty:
             raise CaseSkipped("The file holds no text-generation run, so there is nothing to rank.")
         failed = int((rows["cause"] != "").sum())
         counts = {"runs": len(rows) - failed, "failed_runs": failed}
-        notes = [f"{others:,} runs of other tasks than text generation are left out."] * bool(others)
     frame.save(rows, target)
     metrics = {name: Metric(value=count, unit="count") for name, count in counts.items()}
     return Outcome(kind="imported", notes=notes, metrics=metrics, details={"commit": commit})
 
 
-def _read_runs(path: Path, machine: str) -> tuple[pd.DataFrame, int]:
-    """The runs, and how many others were not text generation."""
+def _read_runs(path: Path, machine: str) -> tuple[pd.DataFrame, list[str]]:
+    """The runs, and notes on the file."""
     if is_json(path):
         return _read_json(path)
     header = column_names(path, _WHAT, processed.SIGNS, [optimum.MODEL])
     if simplified(optimum.MODEL) not in map(simplified, header):
-        return processed.read_processed(path, machine), 0
-    rows, others = optimum.read_perf_df(path, header)
-    return rows.assign(machine=machine), others
+        return processed.read_processed(path, machine)
+    rows, notes = optimum.read_perf_df(path, header)
+    return rows.assign(machine=machine), notes
 
 
-def _read_json(path: Path) -> tuple[pd.DataFrame, int]:
+def _read_json(path: Path) -> tuple[pd.DataFrame, list[str]]:
     items = [item for value in read_json_values(path) for item in (value if isinstance(value, list) else [value])]
     keys = {key for item in items if isinstance(item, dict) for key in item}
     if all(isinstance(item, dict) and isinstance(item.get("config"), dict) and "report" in item for item in items):
         return optimum.read_benchmarks(items)
     if keys >= vllm_bench.SIGNS:
-        return frame.as_runs([validate(vllm_bench.Benchmark, item, str(path)).run() for item in items]), 0
+        return frame.as_runs([validate(vllm_bench.Benchmark, item, str(path)).run() for item in items]), []
     if keys >= llama_bench.SIGNS:
-        return frame.as_runs([*llama_bench.runs_of([validate(llama_bench.Test, item, str(path)) for item in items])]), 0
+        return frame.as_runs(
+            [*llama_bench.runs_of([validate(llama_bench.Test, item, str(path)) for item in items])]
+        ), []
     if path.name in ("benchmark_config.json", "benchmark_report.json"):
         raise CaseSkipped("The file is half of a run. The whole is in the benchmark.json beside it.")
     raise InputError(f"{path} is not {_WHAT}. Its keys are: {', '.join(sorted(keys)[:8]) or 'none'}.")

@@ -13,8 +13,11 @@ _SCORE, _PARAMS = "Average", "#Params (B)"
 _UNQUANTIZED = ("", "float16", "bfloat16", "float32")
 
 
-def read_scores(path: Path) -> tuple[pd.DataFrame, int]:
-    """A model's highest score among its unquantized rows, or among all if it has none. Also how many rows gave way."""
+def read_scores(path: Path) -> tuple[pd.DataFrame, int, list[str]]:
+    """A model's highest score among its unquantized rows, or among all if it has none.
+
+    Also how many rows gave way, and notes on the file.
+    """
     sheet = read_csv(
         path,
         "a score file",
@@ -36,4 +39,4 @@ def read_scores(path: Path) -> tuple[pd.DataFrame, int]:
     if rows.empty:
         raise InputError(f"{path} has no score in it.")
     best = rows.sort_values(["is_unquantized", "score"], ascending=False, kind="stable").drop_duplicates("model")
-    return as_runs(best.drop(columns="is_unquantized")), len(rows) - len(best)
+    return as_runs(best.drop(columns="is_unquantized")), len(rows) - len(best), sheet.warnings()

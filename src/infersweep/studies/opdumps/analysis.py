@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from infersweep.outputs.tables import Row
 from infersweep.studies.opdumps import gate
-from infersweep.studies.opdumps.architectures import identify
+from infersweep.studies.opdumps.architectures import ROUNDED_CYCLES, identify
 from infersweep.studies.opdumps.config import DumpEntry
 from infersweep.studies.opdumps.dump import KERNEL, Dump
 from infersweep.studies.opdumps.efficiency import assess
@@ -124,11 +124,9 @@ class Analysis:
             }
             for at in np.argsort(-sums, kind="stable")
         ]
-        hosts = Counter(
-            self.dump.host_ops.tolist()
-            if key == "op"
-            else ["Host"] * len(self.dump.host_ops.codes) * (key == "category")
-        )
+        if key == "input_memory":
+            return rows
+        hosts = Counter(name if key == "op" else "Host" for name in self.dump.host_ops.tolist())
         return rows + [{key: name, "category": "Host", "count": count} for name, count in hosts.most_common()]
 
     def chips(self) -> list[Row]:
@@ -153,7 +151,12 @@ class Analysis:
             yield f"{partial:,} ops have no row on some of the chips."
         if ops.matched_by == "op names":
             yield "The call counts do not match rows across chips, so their order and names were used."
-        if not self.arch:
+        if self.arch_source == ROUNDED_CYCLES:
+            yield (
+                "The architecture is unknown, so there are no peaks or bounds: a spreadsheet has rounded the cycle "
+                "counts (as in 1.23457E+11), which tell it. Use the profiler's original file, or set arch."
+            )
+        elif not self.arch:
             yield "The architecture is unknown, so there are no peaks or bounds. Set arch."
         yield from structure.runs.notes
         yield from structure.layers.notes

@@ -35,6 +35,7 @@ _NAMED = {
     "n1": Architecture("n1", 120, 20, 8, _by_passes(2.6624)),
 }
 _CLOCKS_GHZ = ((1.0, _WORMHOLE), (1.35, _BLACKHOLE))
+ROUNDED_CYCLES = "cycle counts that a spreadsheet has rounded"
 
 
 def identify(dump: Dump, told: str | None) -> tuple[Architecture | None, str]:
@@ -50,7 +51,10 @@ def identify(dump: Dump, told: str | None) -> tuple[Architecture | None, str]:
         return None, "a dump without DEVICE ARCH or a clock"
     ratios = cycles[usable] / duration_ns[usable]
     clock_ghz = float(np.median(ratios))
-    # A spreadsheet keeps six digits of a cycle count, and then the rows no longer agree on a clock.
     agree = np.mean(np.abs(ratios - clock_ghz) < 0.02) > 0.5
     found = next((arch for ghz, arch in _CLOCKS_GHZ if agree and abs(clock_ghz - ghz) < 0.02), None)
+    # A spreadsheet keeps six digits of a count that has twelve or more: 1.23457E+11.
+    starts = dump.numbers[FW_START][usable]
+    if not found and np.mean((starts >= 1e11) & (starts % 1e6 == 0)) > 0.5:
+        return None, ROUNDED_CYCLES
     return found, f"a clock of {clock_ghz:.2f} GHz"

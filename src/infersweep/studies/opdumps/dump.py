@@ -102,7 +102,7 @@ def _read_host(path: Path, prefix: str, start: str | None, end: str | None) -> D
         device=Labels(codes, [f"{prefix}{each:.0f}" for each in ids]),
         line=rows,
         numbers=numbers,
-        traits={name: sheet.text[name].take(rows) for name in TRAITS},
+        traits={name: _trait(sheet, name).take(rows) for name in TRAITS},
         is_corrupt=_blank_out_corrupt(numbers, codes, sheet, rows),
         signposts=[(name, place) for name, place in signposts if first <= place < last],
         host_ops=names.take(first + np.flatnonzero(np.isin(types[first:last], ("python_fallback", "tt_dnn_cpu")))),
@@ -112,6 +112,14 @@ def _read_host(path: Path, prefix: str, start: str | None, end: str | None) -> D
         is_synthetic=SYNTHETIC in sheet.present,
         repeated_rows=int(is_repeat.sum()),
     )
+
+
+def _trait(sheet: Sheet, name: str) -> Labels:
+    """A size is text, such as 32[1], but a spreadsheet may have grouped a bare one."""
+    cells = sheet.text[name]
+    if sheet.decimal_mark == "," and name.endswith(("_W", "_Z", "_Y", "_X")):
+        return Labels(cells.codes, [size.replace(".", "").replace(",", ".") for size in cells.values])
+    return cells
 
 
 def _repeats_previous(sheet: Sheet, rows: Ints) -> NDArray[np.bool_]:

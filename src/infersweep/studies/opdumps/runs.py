@@ -54,7 +54,7 @@ def find_runs(
     found = len(runs.starts)
     if count and found < count:
         raise InputError(
-            f"num_runs is {count}, but the {len(ops):,} ops hold {found} run{'s' * (found > 1)}. "
+            f"num_runs is {count}, but the {len(ops):,} ops hold {found} {'runs' if found > 1 else 'run'}. "
             "Correct it, or leave it out."
         )
     notes = list(runs.notes)
