@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-slurm test-install lint setup reference lock
+.PHONY: demo test test-slurm test-install lint setup reference rulegraph lock
 
 demo: setup
 	$(BIN)/snakemake --cores all
@@ -39,6 +39,10 @@ $(INSTALLED): requirements.lock pyproject.toml
 # After a change to a config model.
 reference: setup
 	$(BIN)/python -m infersweep.reference
+
+# After a change to the rules. It needs Graphviz.
+rulegraph: setup
+	$(BIN)/snakemake --rulegraph | dot -Tsvg -Grankdir=LR > docs/rulegraph.svg
 
 # After a change to the dependencies. torch's CUDA libraries are left out: torch pins them for each platform itself.
 lock: setup

@@ -1,4 +1,4 @@
-# infersweep: config -> cases -> records -> tables -> plots and results.csv. See docs/pipeline.md.
+# infersweep: config -> cases -> records -> tables -> plots and the report. docs/pipeline.md draws the rules.
 import sys
 
 # In a checkout, run the code beside this file and not an installed copy.
@@ -7,23 +7,30 @@ sys.path.insert(0, f"{workflow.current_basedir}/src")
 from infersweep.orchestration.snakemake.pipeline import Pipeline
 
 pipeline = Pipeline(workflow, config, str(workflow.current_basedir))
+OUT = pipeline.out
 
 
 report: "workflow/report/workflow.rst"
 
 
-include: "workflow/rules/study.smk"
-include: "workflow/rules/matmul.smk"
-include: "workflow/rules/serving.smk"
-include: "workflow/rules/opdumps.smk"
-include: "workflow/rules/memory.smk"
-include: "workflow/rules/generate.smk"
-include: "workflow/rules/leaderboard.smk"
+# Each study measures its shards, then writes its tables, then draws its plots.
+for study in pipeline.known_studies:
+
+    include: f"workflow/rules/{study}.smk"
+
+
 include: "workflow/rules/report.smk"
+include: "workflow/rules/details.smk"
 
 
 rule all:
     default_target: True
     input:
-        pipeline.products(),
-        pipeline.report.stamp("verdict"),
+        rules.results.output,
+        [OUT / table for table in pipeline.table_files],
+        [OUT / "jobs" / study / "figures" for study in pipeline.studies],
+        rules.verdict.output,
+
+
+onstart:
+    pipeline.hooks.start()

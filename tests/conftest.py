@@ -12,6 +12,7 @@ def _private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("INFERSWEEP_LOCK_DIR", str(tmp_path_factory.mktemp("leases")))
         patch.setenv("INFERSWEEP_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Each of the many jobs would compile the package.
         yield
 
 

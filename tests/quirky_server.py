@@ -12,6 +12,7 @@ from aiohttp import web
 
 TEMPLATE_TOKENS = 7
 MODEL = "test-model"
+GARBLED = "half \ud83d nul \x00 esc \x1b[2J"
 _FIELDS = {"model", "messages", "prompt", "stream", "max_tokens", "stream_options"}
 
 
@@ -100,6 +101,8 @@ class Quirky:
             return web.json_response({"detail": f"Unexpected fields: {sorted(unknown)}"}, status=422)
         if "not a stream" in acts:
             return web.json_response({"choices": [{"message": {"content": "hi"}, "finish_reason": "stop"}]})
+        if "garbled error" in acts:
+            return error(400, f"bad {GARBLED}")
         status = next((act for act in acts if isinstance(act, int)), None)
         return status and error(status, "busy", **{"Retry-After": "1" if "wait" in acts else "0"})
 
@@ -131,7 +134,7 @@ class Quirky:
             usage["prompt_tokens_details"] = {"cached_tokens": tokens - 1 if "cache hit" in acts else TEMPLATE_TOKENS}
         await send(text("") | {"finish_reason": "length"}, **({"usage": usage} if "usage on finish" in acts else {}))
         if not acts & {"no usage", "usage on finish"}:
-            await send(usage=usage)
+            await send(usage=usage, **({"model": GARBLED} if "garbled name" in acts else {}))
         if "no done" not in acts:
             await response.write(b"data: [DONE]\n\n")
         if "closes" in acts:

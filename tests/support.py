@@ -1,6 +1,7 @@
 """Ways to drive the product as a user does, shared by the tests."""
 
 import csv
+import shutil
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ import yaml
 from infersweep.cli import main
 from infersweep.config import parse_config
 from infersweep.orchestration import jobs
+from infersweep.orchestration.here import run_here
 from infersweep.orchestration.plan import make_plan
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -61,6 +63,26 @@ def snakemake(folder, config, *options, root=ROOT, expect=0):
     return run.stdout
 
 
+def infersweep(folder, *arguments, expect=0):
+    """Gives all that the command printed."""
+    command = [sys.executable, "-m", "infersweep", *arguments]
+    run = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=400)
+    assert run.returncode == expect, run.stdout
+    return run.stdout
+
+
+def copy_checkout(target):
+    for name in ("src", "workflow", "profiles"):
+        shutil.copytree(ROOT / name, target / name)
+    for name in ("Snakefile", "environment.yml"):
+        shutil.copy(ROOT / name, target)
+    return target
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def measure(folder, config, *options, study="matmul", expect=0):
     """Runs a config without Snakemake, and gives the study's table."""
     code = main(["measure", str(write_config(folder, config)), "--out", str(folder / "results"), *options])
@@ -71,7 +93,7 @@ def measure(folder, config, *options, study="matmul", expect=0):
 def run_inline(folder, config, expect=0, plots=False):
     """The same jobs with no worker process, which saves its imports. Gives the summary."""
     plan = make_plan(parse_config({"output_dir": folder / "results", **config}))
-    jobs.run_here(plan, with_plots=plots, quick=True)
+    run_here(plan, with_plots=plots, quick=True)
     summary = (folder / "results" / "summary.txt").read_text()
     assert jobs.has_failures(plan.report) == expect, summary
     return summary

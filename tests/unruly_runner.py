@@ -6,19 +6,31 @@ import signal
 import subprocess
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from infersweep.errors import CaseFailed, CaseSkipped
 from infersweep.records.record import Metric, Outcome
 
 
-@contextmanager
-def open_session(setup, workspace):
-    with Path(setup["folder"], "sessions").open("a") as sessions:
-        print(os.getpid(), file=sessions)
-    if setup.get("refuse"):
-        raise CaseFailed("There is no such device.")
-    yield lambda case: run(case.spec["act"], Path(setup["folder"]))
+class Unruly:
+    @contextmanager
+    def open_session(self, workspace):
+        folder = Path(workspace.setup["folder"])
+        with (folder / "sessions").open("a") as sessions:
+            print(os.getpid(), file=sessions)
+        if workspace.setup.get("refuse"):
+            raise CaseFailed("There is no such device.")
+        yield lambda act, attachments: run(act, folder)
+
+    def spec_of(self, case):
+        return case.spec["act"]
+
+    def follow_ups(self, placeholder, record):
+        """A placeholder that stands for n cases is followed by one case, and one placeholder for the rest."""
+        left = placeholder.stands_for - 1
+        case = replace(placeholder, key=f"case{left}", stands_for=0)
+        return [case, replace(placeholder, key=f"rest{left}", stands_for=left)] if left else [case]
 
 
 def run(act, folder):

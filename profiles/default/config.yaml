@@ -4,7 +4,6 @@ keep-going: true
 nolock: true
 rerun-incomplete: true
 scheduler: greedy
-# What should make a job run again is in the names of its outputs.
+# infersweep decides from contents whether a job is due, and then writes the job's file anew.
 rerun-triggers: mtime
-# The shards print their own progress.
-quiet: [rules, host, progress]
+quiet: [host]

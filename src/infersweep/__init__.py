@@ -7,6 +7,7 @@ from pathlib import Path
 
 __version__ = "0.1.0"
 
-_INSTALLED = Path(__file__).parent / "pipeline" / "Snakefile"
-SNAKEFILE = str(_INSTALLED if _INSTALLED.exists() else Path(__file__).parents[2] / "Snakefile")
+_PACKAGE = Path(__file__).resolve().parent
+_INSTALLED = _PACKAGE / "pipeline" / "Snakefile"
+SNAKEFILE = str(_INSTALLED if _INSTALLED.exists() else _PACKAGE.parents[1] / "Snakefile")
 """For Snakemake's `module` directive."""

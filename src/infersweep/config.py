@@ -2,57 +2,24 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, BeforeValidator, field_validator
+from pydantic import Field, create_model, field_validator
 
-from infersweep import studies
 from infersweep.advice.config import Advise
 from infersweep.compare.config import Compare
 from infersweep.errors import InputError
-from infersweep.inputs.schema import Name, Section, as_list, require_unique_names, validate
+from infersweep.inputs.schema import Name, Section, validate
 from infersweep.inputs.yaml_files import read_yaml
-from infersweep.studies.generate.config import GenerateEntry
-from infersweep.studies.leaderboard.config import Leaderboard
 from infersweep.studies.matmul.config import Matmul
-from infersweep.studies.memory.config import MemoryEntry
-from infersweep.studies.opdumps.config import DumpEntry
-from infersweep.studies.serving.config import ServingEntry
+from infersweep.studies.registry import STUDIES
 
 
-def _uniquely_named(entries: list[Any]) -> list[Any]:
-    require_unique_names(entry.name for entry in entries)
-    return entries
-
-
-class Config(Section):
+class _Basics(Section):
     output_dir: Path = Path("results")
     """Where everything is written. A relative path starts at the working directory."""
     machine: Name = "local"
     """A label stored with every row. Each label has its own measurements."""
-    matmul: Matmul | None = None
-    """Quantized and sparse matmuls. Its keys may stand at top level instead, as in torchao's files."""
-
-    serving: Annotated[list[ServingEntry], BeforeValidator(as_list), AfterValidator(_uniquely_named)] | None = None
-    """Sweeps of OpenAI-compatible servers."""
-
-    opdumps: Annotated[list[DumpEntry], BeforeValidator(as_list), AfterValidator(_uniquely_named)] | None = None
-    """Tenstorrent profiler dumps."""
-
-    memory: Annotated[list[MemoryEntry], BeforeValidator(as_list), AfterValidator(_uniquely_named)] | None = None
-    """Memory bounds of models on cards."""
-
-    generate: Annotated[list[GenerateEntry], BeforeValidator(as_list), AfterValidator(_uniquely_named)] | None = None
-    """Speed, memory and quality of whole models under each recipe. Their rows join the leaderboard."""
-
-    leaderboard: Leaderboard | None = None
-    """Published runs, ranked on one board."""
-
-    advise: Advise | None = None
-    """A workload and its limits, for sizing advice from the serving and matmul tables."""
-
-    compare: Compare | None = None
-    """Checks this run against an earlier one."""
 
     @field_validator("output_dir")
     @classmethod
@@ -64,10 +31,25 @@ class Config(Section):
             raise ValueError(f"{str(path)!r} is a file. Choose a folder")
         return path
 
+
+_STUDY_SECTIONS: dict[str, Any] = {
+    name: (study.section_type | None, Field(None, description=study.description)) for name, study in STUDIES.items()
+}
+_WithStudies = create_model("_WithStudies", __base__=_Basics, **_STUDY_SECTIONS)
+
+
+class Config(_WithStudies):
+    advise: Advise | None = None
+    """A workload and its limits, for sizing advice from the serving and matmul tables."""
+    compare: Compare | None = None
+    """Checks this run against an earlier one."""
+
     @property
     def sections(self) -> dict[str, Any]:
-        given = {name: section for name in studies.NAMES if (section := getattr(self, name))}
-        return given | ({"leaderboard": Leaderboard()} if self.generate and not self.leaderboard else {})
+        """For each study of the run. It raises ValueError where they do not go together."""
+        given = {name: section for name in STUDIES if (section := getattr(self, name))}
+        in_run = {name: study.section_in_run(given.get(name), given.keys()) for name, study in STUDIES.items()}
+        return {name: section for name, section in in_run.items() if section}
 
 
 class _TorchaoConfig(Matmul, Config):
@@ -75,7 +57,7 @@ class _TorchaoConfig(Matmul, Config):
 
 
 def names_a_study(data: Mapping[str, Any]) -> bool:
-    return not data.keys().isdisjoint({*studies.NAMES, *Matmul.model_fields})
+    return not data.keys().isdisjoint({*STUDIES, *Matmul.model_fields})
 
 
 def parse_config(data: object, source: str = "The config") -> Config:
@@ -89,11 +71,13 @@ def parse_config(data: object, source: str = "The config") -> Config:
         config = Config.model_construct(**rest).model_copy(update={"matmul": section})
     else:
         config = validate(Config, {} if data is None else data, source)
-    if not config.sections:
-        raise InputError(f"{source} asks for nothing. Add a section: {', '.join(studies.NAMES)}.")
-    if config.leaderboard and not (config.leaderboard.sources or config.leaderboard.hardware or config.generate):
-        raise InputError(f"{source}: leaderboard has nothing to rank. Give it sources or hardware, or add generate.")
-    if config.advise and not (config.serving or config.matmul):
+    try:
+        sections = config.sections
+    except ValueError as error:
+        raise InputError(f"{source}: {error}.") from None
+    if not sections:
+        raise InputError(f"{source} asks for nothing. Add a section: {', '.join(STUDIES)}.")
+    if config.advise and sections.keys().isdisjoint(("serving", "matmul")):
         raise InputError(f"{source}: advise works on the serving and matmul sections. Add one of them.")
     if config.compare and config.compare.baseline.resolve() == config.output_dir.resolve():
         raise InputError(

@@ -1,5 +1,6 @@
 """The pipeline's own files, wherever it is installed, and a user's folder that runs them."""
 
+import json
 import os
 import re
 import sys
@@ -11,8 +12,8 @@ from infersweep import SNAKEFILE
 from infersweep.errors import InputError
 from infersweep.inputs.yaml_files import read_yaml
 
-CONFIG_VARIABLE = "INFERSWEEP_RUN_CONFIG"
-"""How `infersweep run` names its config. Snakemake's own reader takes only UTF-8, and has no limits."""
+RUN_VARIABLE = "INFERSWEEP_RUN"
+"""How `infersweep run` names its config and `--again`. Snakemake's own reader takes only UTF-8, and has no limits."""
 
 _ROOT = Path(SNAKEFILE).parent
 _SETS_THE_CORES = re.compile(r"-[a-zA-Z]*c(\d+|all)?|--(cores|profile|executor)(=.*)?|-[je].*|--jobs(=.*)?")
@@ -43,8 +44,9 @@ def create(folder: Path) -> list[Path]:
     return list(targets)
 
 
-def run(config: Path, options: Sequence[str]) -> NoReturn:
+def run(config: Path, again: Sequence[str], options: Sequence[str]) -> NoReturn:
     """Becomes Snakemake, so that signals and the exit code are its own."""
     cores = [] if any(map(_SETS_THE_CORES.fullmatch, options)) or "SNAKEMAKE_PROFILE" in os.environ else ["--cores=all"]
     command = [sys.executable, "-m", "snakemake", "--snakefile", SNAKEFILE, *cores, *options]
-    os.execve(sys.executable, command, os.environ | {CONFIG_VARIABLE: str(config.absolute())})
+    request = json.dumps({"config": str(config.absolute()), "again": again})
+    os.execve(sys.executable, command, os.environ | {RUN_VARIABLE: request})

@@ -32,22 +32,22 @@ def generated_files() -> dict[str, str]:
 def _tables(model: type[BaseModel], path: str) -> Iterator[str]:
     yield from (f"## `{path}`" if path else "## Top level", "", "| Key | Default | Meaning |", "|---|---|---|")
     for key, field in model.model_fields.items():
-        choices = ", ".join(f"`{choice}`" for choice in _choices(field.annotation))
+        choices = ", ".join(f"`{choice}`" for choice in choices_of(field.annotation))
         meaning = " ".join((field.description or "").split()) + (f" One of {choices}." if choices else "")
-        yield f"| `{key}` | {_default(field)} | {meaning} |"
+        yield f"| `{key}` | {default_of(field)} | {meaning} |"
     yield ""
     for key, field in model.model_fields.items():
         for child in models_in(field.annotation):
             yield from _tables(child, f"{path}.{key}".lstrip(".") + ("[]" if "list[" in str(field.annotation) else ""))
 
 
-def _choices(annotation: Any) -> list[str]:
+def choices_of(annotation: Any) -> list[str]:
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
-    return [choice for argument in get_args(annotation) for choice in _choices(argument)]
+    return [choice for argument in get_args(annotation) for choice in choices_of(argument)]
 
 
-def _default(field: FieldInfo) -> str:
+def default_of(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
     if field.default is None or isinstance(field.default, BaseModel):

@@ -1,12 +1,18 @@
+import getpass
 import os
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from infersweep.errors import InputError
 from infersweep.execution import leases
+from infersweep.studies.opdumps.config import Synthetic
+from infersweep.studies.opdumps.synthetic import write_synthetic
 
 
 def hold(lease):
@@ -54,3 +60,15 @@ def test_an_output_folder_has_one_run_at_a_time(tmp_path):
         leases.claim_output(tmp_path)
     os.close(claim)
     os.close(leases.claim_output(tmp_path))
+
+
+def test_a_command_says_whose_lease_it_waits_for(tmp_path):
+    write_synthetic(Synthetic(), tmp_path / "dump.csv")
+    command = [sys.executable, "-m", "infersweep", "opdump", tmp_path / "dump.csv"]
+    with leases.whole_host():
+        waiting = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        line = waiting.stderr.readline()
+    assert line.startswith("Waiting for this host")
+    assert f"of {getpass.getuser()} (process {os.getpid()}, in {Path.cwd()})" in line
+    assert waiting.communicate(timeout=60)[1] == ""
+    assert waiting.returncode == 0

@@ -4,12 +4,28 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from boards import benchmark, raw_csv
 from support import ROOT, matmul_config, read_table, write_config
 
 pytestmark = pytest.mark.install
+
+SHOWS_THE_PATH = """
+import infersweep
+
+module sweep:
+    snakefile: infersweep.SNAKEFILE
+    config: {"opdumps": [{"name": "a", "synthetic": {}}]}
+
+use rule * from sweep as sweep_*
+
+rule path:
+    default_target: True
+    output: "path"
+    shell: "printenv PYTHONPATH >{output}"
+"""
 
 
 def run(*command, cwd=None, expect=0):
@@ -50,6 +66,11 @@ def test_a_wheel_and_a_git_url_both_run(tmp_path):
     rows = read_table(work / "results/results.csv")
     assert {row["study"] for row in rows if row["status"] == "ok"} == {"opdumps", "leaderboard"}
     assert {row["study"] for row in rows if "[torch] extra" in row["reason"]} == {"matmul", "memory", "generate"}
+
+    # With `--sdm conda`, whatever else is on the jobs' PYTHONPATH would come before the conda environment's own.
+    (work / "outer.smk").write_text(SHOWS_THE_PATH)
+    run(programs / "snakemake", "--snakefile", "outer.smk", "--cores", "1", cwd=work)
+    assert [path.name for path in Path((work / "path").read_text().strip()).iterdir()] == ["infersweep"]
 
     run(*pip, "--force-reinstall", "--no-deps", f"git+{clone.as_uri()}")
     shutil.rmtree(clone)

@@ -172,7 +172,8 @@ def test_shipped_configs_plan(path):
 
 def test_planning_imports_nothing_heavy():
     code = (
-        "import sys, pathlib, infersweep.wiring; from infersweep import config, plan;"
+        "import sys, pathlib, infersweep.orchestration.snakemake.pipeline;"
+        "from infersweep import config; from infersweep.orchestration import plan;"
         "plan.make_plan(config.load_config(pathlib.Path('config/config.yaml')));"
         "print({'torch', 'transformers', 'pandas', 'matplotlib', 'numpy'} & set(sys.modules))"
     )

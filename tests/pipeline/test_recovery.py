@@ -12,10 +12,10 @@ from contextlib import suppress
 import psutil
 import pytest
 from every_study import computed_rows, light_config
-from support import records, run_inline, snakemake, snakemake_command, write_config
+from support import records, run_inline, snakemake, snakemake_command, wait_for, write_config
 
 from infersweep.config import parse_config
-from infersweep.orchestration import jobs
+from infersweep.orchestration.here import run_here
 from infersweep.orchestration.plan import make_plan
 
 KILLS = int(os.environ.get("INFERSWEEP_KILLS", "3"))
@@ -31,6 +31,11 @@ def kill_everything(run):
     os.killpg(run.pid, signal.SIGKILL)
 
 
+def heed_ctrl_c():
+    """A shell that starts the tests in the background has them, and their children, ignore it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 WAYS = {
     "kill -9 of everything": kill_everything,
     "kill -9 of Snakemake, whose jobs live on": lambda run: run.kill(),
@@ -38,13 +43,18 @@ WAYS = {
 }
 
 
+def steps_done(folder):
+    patterns = (".lock", "cases/*/*.json", "jobs/*/*.json", "jobs/*/*.manifest")
+    return sum(len(list(folder.glob(f"results/{pattern}"))) for pattern in patterns)
+
+
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
-    """How long a whole run takes, and its rows. It has more jobs than cores, which Snakemake then runs all at once."""
+    """A whole run's steps and rows. It has more jobs than cores, which Snakemake then runs all at once."""
     folder = tmp_path_factory.mktemp("undisturbed")
-    config, start = light_config(folder), time.monotonic()
+    config = light_config(folder)
     snakemake(folder, config, "--cores", "4", "--jobs", "4")
-    return time.monotonic() - start, computed_rows(folder / "results", config), folder
+    return steps_done(folder), computed_rows(folder / "results", config), folder
 
 
 def test_no_job_runs_during_a_timing_however_many_snakemake_starts(undisturbed):
@@ -60,18 +70,26 @@ def test_no_job_runs_during_a_timing_however_many_snakemake_starts(undisturbed):
 
 @pytest.mark.parametrize("seed", range(KILLS))
 def test_the_same_command_resumes_after_a_kill_at_any_moment(undisturbed, tmp_path, seed):
-    duration_s, expected, _ = undisturbed
+    steps, expected, _ = undisturbed
     config = light_config(tmp_path)
-    run = subprocess.Popen(snakemake_command(tmp_path, config), stderr=subprocess.DEVNULL, start_new_session=True)
-    time.sleep(duration_s * (seed + random.Random(seed).random()) / KILLS * 0.9)
+    run = subprocess.Popen(
+        snakemake_command(tmp_path, config), stderr=subprocess.DEVNULL, start_new_session=True, preexec_fn=heed_ctrl_c
+    )
+    # By the run's own progress, so that the kill lands in it on any machine. The last two steps are left for after.
+    chance = random.Random(seed)
+    step = 1 + int((steps - 2) * (seed + chance.random()) / KILLS)
+    wait_for(lambda: steps_done(tmp_path) >= step, 200)
+    time.sleep(chance.uniform(0, 0.2))
     list(WAYS.values())[seed % len(WAYS)](run)
-    run.wait(120)
+    assert run.wait(120) != 0
+    assert not (tmp_path / "results/jobs/report/passed").exists()
     finished = records(tmp_path, "*")
 
     snakemake(tmp_path, config)
     assert computed_rows(tmp_path / "results", config) == expected
     assert finished.items() <= records(tmp_path, "*").items()
     assert not list(tmp_path.glob("results/cases/*/replaced"))
+    assert not (tmp_path / "results/set-aside").exists()
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small disk needs root")
@@ -106,7 +124,7 @@ def test_a_file_edited_while_its_job_waits_is_not_stored_under_the_old_content(t
     plan, source = make_plan(parse_config(config)), tmp_path / "runs0.csv"
     original = source.read_text()
     source.write_text(original.replace("model-0", "an-edit"))
-    jobs.run_here(plan, with_plots=False, quick=True)
+    run_here(plan, with_plots=False, quick=True)
     assert "runs0.csv changed after the run began" in (tmp_path / "results/summary.txt").read_text()
     source.write_text(original)
     run_inline(tmp_path, config)

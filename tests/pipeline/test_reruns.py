@@ -1,13 +1,26 @@
 """What runs again, and what does not, under real Snakemake with real kernels."""
 
+import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 
 import psutil
 import pytest
-from support import ROOT, matmul_config, read_table, records, run_inline, snakemake, snakemake_command, wait_for
+from support import (
+    copy_checkout,
+    infersweep,
+    matmul_config,
+    read_table,
+    records,
+    run_inline,
+    snakemake,
+    snakemake_command,
+    wait_for,
+    write_config,
+)
 
 SMALL, OTHER = [1, 64, 64], [2, 64, 64]
 START = matmul_config(["baseline", "int8wo"], [SMALL])
@@ -31,10 +44,12 @@ def rows(folder):
     return [(row["m"], row["quantization"]) for row in read_table(folder / "results/tables/matmul.csv")]
 
 
-def test_a_second_run_has_nothing_to_do(finished, folder):
-    assert "Nothing to be done" in snakemake(finished, START)
+def test_a_second_run_has_nothing_to_do_and_says_how_old_its_figures_are(folder):
     output = snakemake(folder, START)
     assert "Nothing to be done" in output
+    assert "Nothing was measured in this run" in output
+    first = min(row["measured_at"] for row in read_table(folder / "results/results.csv"))
+    assert f"2 measured ({first[:10]} {first[11:16]}" in output
     assert "results/tables/matmul.csv" in output
 
 
@@ -58,15 +73,11 @@ def test_adding_measures_only_the_new_cases_and_removing_drops_rows(folder):
 
 
 def test_editing_plot_code_redraws_and_measures_nothing(folder):
-    checkout = folder / "check out"
-    for name in ("src", "workflow", "profiles"):
-        shutil.copytree(ROOT / name, checkout / name)
-    for name in ("Snakefile", "environment.yml"):
-        shutil.copy(ROOT / name, checkout)
+    checkout = copy_checkout(folder / "check out")
     plots = checkout / "src/infersweep/studies/matmul/plots.py"
     plots.write_text(plots.read_text().replace('"roofline"', '"edited"'))
     before = records(folder)
-    assert "matmul_measure" not in snakemake(folder, START, root=checkout)
+    assert "Nothing to measure" in snakemake(folder, START, root=checkout)
     assert (folder / "results/plots/matmul/test_edited.png").exists()
     assert not (folder / "results/plots/matmul/test_roofline.png").exists()
     assert records(folder) == before
@@ -87,13 +98,39 @@ def test_deleted_outputs_are_rebuilt_and_the_users_own_files_stay(folder):
     assert all(path.exists() for path in theirs)
 
 
-@pytest.mark.parametrize("force", [["-F"], ["-R", "matmul_measure"]])
-def test_forcing_measures_again(folder, force):
+def test_forcing_a_rule_measures_again(folder):
     before = records(folder)
-    snakemake(folder, START, *force)
+    snakemake(folder, START, "-R", "matmul_measure")
     after = records(folder)
     assert after.keys() == before.keys()
     assert not after.items() & before.items()
+
+
+def test_again_measures_one_entry_and_force_all_every_entry(tmp_path):
+    def analysed_again(*options):
+        before = records(tmp_path, "opdumps")
+        infersweep(tmp_path, "run", "config.yaml", "results/jobs/opdumps/synthetic.json", *options)
+        return sorted(
+            json.loads(new)["spec"]["name"] for _, new in records(tmp_path, "opdumps").items() - before.items()
+        )
+
+    config = {"opdumps": [{"name": name, "synthetic": {"seed": seed}} for seed, name in enumerate("ab")]}
+    run_inline(tmp_path, config)
+    write_config(tmp_path, config)
+    assert analysed_again("--again", "b") == ["b"]
+    assert analysed_again("-F") == ["a", "b"]
+    assert "unknown entry 'c'" in infersweep(tmp_path, "check", "config.yaml", "--again", "c", expect=2)
+
+
+def test_renaming_a_dumps_entry_analyses_nothing(tmp_path):
+    run_inline(tmp_path, {"opdumps": [{"name": "before", "synthetic": {}}]})
+    stored, renamed = records(tmp_path, "opdumps"), {"opdumps": [{"name": "after", "synthetic": {}}]}
+    assert "rule opdumps_measure" not in snakemake(tmp_path, renamed, "-n")
+    run_inline(tmp_path, renamed)
+    assert records(tmp_path, "opdumps") == stored
+    (folder,) = (tmp_path / "results/opdumps").iterdir()
+    assert (folder / "report.txt").read_text().startswith("after: 195 ops")
+    assert json.loads((folder / "trace.json").read_text())["traceEvents"][0]["args"] == {"name": "after (synthetic)"}
 
 
 def test_a_worker_killed_by_a_signal_costs_one_case_which_the_next_run_retries(tmp_path):
@@ -114,7 +151,10 @@ def test_a_worker_killed_by_a_signal_costs_one_case_which_the_next_run_retries(t
     output = run.communicate(timeout=120)[0]
 
     assert run.returncode == 1
+    assert output.partition("\n[")[0].endswith("3 timings, roughly 20 s.")
+    assert "[1/3, about" in output
     assert "killed by SIGSEGV" in output.partition("Failed (")[2]
+    assert not re.search("Exception|Error|Select jobs|Execute|rule ", output)
     assert [row["status"] for row in read_table(tmp_path / "results/tables/matmul.csv")] == ["ok", "failed", "ok"]
     assert list(tmp_path.glob("results/plots/matmul/*.png"))
 
@@ -127,7 +167,9 @@ def test_a_named_target_is_never_stale_and_snakemakes_own_report_has_the_plots(t
     def config(layers):
         return {"opdumps": [{"name": "a", "synthetic": {"layers": layers}}]}
 
-    run_inline(tmp_path, config(2))
+    run_inline(tmp_path, config(2), plots=True)
+    assert "out of date" in snakemake(tmp_path, config(3), "--report", "theirs.html", expect=1)
+    assert not (tmp_path / "theirs.html").exists()
     snakemake(tmp_path, config(3), "--", "results/results.csv")
     assert read_table(tmp_path / "results/tables/opdumps.csv")[0]["layers"] == "3"
     snakemake(tmp_path, config(3), "--report", "theirs.html")

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 import yaml
-from support import ROOT, matmul_config, read_table, snakemake, write_config
+from support import ROOT, infersweep, matmul_config, read_table, snakemake, write_config
 
 from infersweep.cli import main
 from infersweep.config import load_config
@@ -19,6 +19,39 @@ def test_a_bad_config_stops_before_any_job_without_a_traceback(tmp_path):
     assert "Did you mean 'int8wo'" in output
     assert "Traceback" not in output
     assert not (tmp_path / "results").exists()
+
+
+def test_a_bad_config_makes_the_run_command_exit_with_2(tmp_path):
+    write_config(tmp_path, {"opdumps": [{"name": "a"}]})
+    assert "exactly one of path and synthetic" in infersweep(tmp_path, "run", "config.yaml", expect=2)
+
+
+def test_check_counts_the_timings_behind_a_placeholder(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = {"serving": [{"name": "a", "model": "m", "url": "http://127.0.0.1:9", "decode": {}}]}
+    assert main(["check", str(write_config(tmp_path, config))]) == 0
+    # By the reference: 17 prefill lengths, and 6 decode lengths at 3 concurrencies.
+    assert re.search(r"In all: About 35 timings, roughly \d+ min\.", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("init", []),
+        ("check", []),
+        ("run", ["--again NAME", "Default: --cores all"]),
+        ("measure", ["--again NAME"]),
+        ("compare", ["Default: 0.05"]),
+        ("opdump", ["wormhole, blackhole", "one run yields. Default: 1."]),
+        ("memory", ["H100-SXM", "fused, eager. Default: fused.", "Default: 254."]),
+    ],
+)
+def test_help_has_examples_choices_and_defaults(command, words, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "1000")
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    text = capsys.readouterr().out
+    assert [each for each in (f"examples:\n  infersweep {command} ", *words) if each not in text] == []
 
 
 def test_a_config_that_asks_for_nothing_does_not_run_the_demo(tmp_path):
@@ -64,7 +97,7 @@ def test_check_counts_the_cases_and_names_a_missing_file(tmp_path, capsys, monke
     assert main(["check", str(write_config(tmp_path, matmul_config(["baseline", "int8wo"], [[1, 8, 8]])))]) == 0
     assert main(["check", "absent.yaml"]) == 2
     assert capsys.readouterr() == (
-        "matmul cpu-small: 2 cases, to run\n",
+        "matmul cpu-small: 2 timings, roughly 15 s.\nIn all: 2 timings, roughly 15 s.\n",
         "absent.yaml: cannot be read: No such file or directory.\n",
     )
 
@@ -81,14 +114,21 @@ use rule * from sweep as sweep_*
 
 rule mine:
     default_target: True
-    input: rules.sweep_all.input
+    input: rules.sweep_all.input, targets="sweep/opdumps/a/targets.json", plot="sweep/plots/opdumps/a_time_by_op.png"
     output: "mine.csv"
-    shell: "cp sweep/tables/opdumps.csv {output}"
+    shell: "test -s {input.targets} -a -s {input.plot} && cp sweep/tables/opdumps.csv {output}"
+
+onstart:
+    print("their own hook")
 """)
     config = {"theirs": 1, "sweep": {"output_dir": "sweep", "opdumps": [{"name": "a", "synthetic": {"layers": 2}}]}}
     command = [sys.executable, "-m", "snakemake", "--cores", "2", "--configfile", write_config(tmp_path, config)]
-    subprocess.run(command, cwd=tmp_path, check=True, timeout=200)
+    first, second = (subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200) for _ in "12")
+    assert first.returncode == 0, first.stderr
+    assert "their own hook" in first.stdout
+    assert "1 untimed case, roughly" in first.stderr
     assert read_table(tmp_path / "mine.csv")[0]["layers"] == "2"
+    assert "Nothing to be done" in second.stderr
 
 
 def test_init_overwrites_nothing_and_its_config_is_usable_as_notepad_saves_it(tmp_path, capsys):

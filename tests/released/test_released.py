@@ -4,12 +4,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import read_table
+from support import contents, read_table
 
 from infersweep.cli import main
 from infersweep.config import load_config
 from infersweep.execution import host
-from infersweep.orchestration import jobs
+from infersweep.orchestration.here import run_here
 from infersweep.orchestration.plan import make_plan
 from infersweep.records.store import read_record
 from infersweep.studies.matmul import cases as matmul_cases
@@ -30,8 +30,10 @@ def test_a_stored_folder_opens_whole_and_nothing_is_measured_again(stored, tmp_p
     request.addfinalizer(matmul_cases._keyer.cache_clear)
 
     plan = make_plan(load_config(Path("out/config.resolved.yaml")))
-    assert all(job.receipt.exists() for job in plan.shards)
-    jobs.run_here(plan)
+    run_here(plan)
+    assert contents(Path("out/cases")) == contents(stored / "out/cases")
+    for entry in ("opdumps", "memory"):
+        assert contents(Path("out", entry)) == contents(stored / "out" / entry)
     for table in (stored / "out/results.csv", *stored.glob("out/tables/*.csv")):
         before, after = read_table(table), read_table(table.relative_to(stored))
         assert [{column: new[column] for column in old} for old, new in zip(before, after, strict=True)] == before

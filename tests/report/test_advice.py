@@ -1,20 +1,22 @@
-"""Advice on made-up tables, against answers worked out by hand."""
+"""Advice on made-up rows, against answers worked out by hand."""
+
+import math
 
 import pytest
 from support import read_table
 
 from infersweep.advice.config import Advise
 from infersweep.advice.table import advise
-from infersweep.outputs.tables import write_table
-from infersweep.studies.matmul.table import COLUMNS as MATMUL
-from infersweep.studies.serving.table import COLUMNS as SERVING
+from infersweep.studies.matmul.rows import MatmulRow
+from infersweep.studies.serving.rows import ServingRow
 
 WORKLOAD = {"isl": 1950, "osl": 101, "ttft_ms": 300, "itl_ms": 30, "requests_per_s": 20}
 
 
 def answers(folder, study, rows, **wanted):
-    write_table(folder / "table.csv", MATMUL if study == "matmul" else SERVING, rows)
-    advise(Advise(**wanted), {study: folder / "table.csv"}, folder)
+    serving = [ServingRow(**row) for row in rows if study == "serving"]
+    matmul = [MatmulRow(**row) for row in rows if study == "matmul"]
+    advise(Advise(**wanted), serving, matmul, folder)
     return read_table(folder / "tables/advice.csv")
 
 
@@ -85,12 +87,12 @@ def test_an_emulated_sweep_gets_no_advice(tmp_path):
     ],
 )
 def test_the_fastest_recipe_is_accurate_measured_and_clearly_ahead(tmp_path, recipes, answer):
-    shape = {"name": "a", "m": 1, "k": 8, "n": 8, "status": "ok"}
+    shape = {"name": "a", "shape_name": "custom", "m": 1, "k": 8, "n": 8, "status": "ok"}
     rows = [
         shape
         | dict(zip(("quantization", "sparsity"), name.split("+"), strict=False))
         | {"speedup": speedup, "speedup_low": speedup * 0.95, "speedup_high": speedup * 1.05, "sqnr_db": sqnr_db}
-        | {"kind": "emulated" if name == "mxfp8" else "measured", "pruning_sqnr_db": 9 if "+" in name else None}
+        | {"kind": "emulated" if name == "mxfp8" else "measured", "pruning_sqnr_db": 9 if "+" in name else math.inf}
         for name, (speedup, sqnr_db) in recipes.items()
     ]
     assert [row["answer"] for row in answers(tmp_path, "matmul", rows, min_sqnr_db=25)] == [answer]

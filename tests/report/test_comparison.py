@@ -6,9 +6,12 @@ from support import read_table, run_inline
 
 from infersweep.cli import main
 from infersweep.outputs.tables import write_table
-from infersweep.report.results import COLUMNS
+from infersweep.report.results import COLUMNS as TODAYS_COLUMNS
 from infersweep.studies.opdumps.config import Synthetic
 from infersweep.studies.opdumps.synthetic import write_synthetic
+
+# Those of the first release, which has no noise_kind.
+COLUMNS = [column for column in TODAYS_COLUMNS if column != "noise_kind"]
 
 
 def figure(case, value, metric="ttft_ms", unit="ms", reach=0.01, **cells):

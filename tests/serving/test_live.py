@@ -13,7 +13,7 @@ from infersweep.execution.worker import Workspace
 from infersweep.servers import client
 from infersweep.studies.serving.cases import expand
 from infersweep.studies.serving.config import ServingEntry
-from infersweep.studies.serving.run import open_session
+from infersweep.studies.serving.study import STUDY
 
 pytestmark = pytest.mark.alone
 
@@ -27,8 +27,9 @@ def session(basics, tmp_path):
         (shard,) = expand(
             [ServingEntry(**basics | {"url": url, "isl": [50], "samples": 3, "warmup": 0} | keys)], "local"
         ).shards
-        with open_session(shard.setup, Workspace(None, tmp_path / "log", 0)) as run:
-            yield lambda number=0: run(shard.cases[number])
+        workspace = Workspace(setup=shard.setup, store=None, log=tmp_path / "log", forced_at=0, handed=None)
+        with STUDY.open_session(workspace) as run:
+            yield lambda number=0: run(STUDY.spec_of(shard.cases[number]), tmp_path)
 
     return opened
 

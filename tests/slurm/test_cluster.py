@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 import yaml
-from every_study import computed_rows, whole_config
+from every_study import computed_rows, light_config, whole_config
 from support import ROOT, records, run_inline, wait_for, write_config
 
 pytestmark = pytest.mark.slurm
@@ -93,3 +93,14 @@ def test_a_cancelled_and_resumed_cluster_run_equals_a_local_one(slurm, tmp_path,
     local = computed_rows(tmp_path / "results", config)
     assert len(local) == 6
     assert computed_rows(folder / "results", config) == local
+
+
+def test_another_partition_gets_its_own_job_where_the_machine_is_local(slurm, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/config.yaml").write_text(yaml.safe_dump(SITE))
+    write_config(tmp_path, {"serving": light_config(tmp_path)["serving"]})
+    earlier = len(slurm.jobs())
+    for options in ([], [], ["--set-resources", "serving_measure:slurm_partition=main"]):
+        finish(start(slurm, tmp_path, *options), tmp_path, expect=0)
+    assert [(job["Partition"], job["NumNodes"]) for job in slurm.jobs()[earlier:]] == [("site", "1"), ("main", "1")]
+    assert not list(tmp_path.glob("results/cases/*/replaced"))  # Both partitions have the same node.

@@ -1,35 +1,37 @@
+# `update` keeps Snakemake from deleting an output that the user may have edited. The job moves such a file aside.
 rule results:
     input:
-        [stamp for job in pipeline.report.studies for stamp in job.stamps.values()],
-        pipeline.due(pipeline.report.stamp("report"), "report"),
+        job=pipeline.report_job,
+        tables=[OUT / table for table in pipeline.table_files],
+        plots=[OUT / "jobs" / study / "plots.manifest" for study in pipeline.studies],
     output:
-        report(pipeline.out / "results.csv", caption="../report/results.rst", category="All studies"),
-        report(pipeline.out / "report.html", caption="../report/page.rst", category="All studies"),
-        pipeline.report_files(),
-        pipeline.report.stamp("report"),
+        results=report(update(OUT / "results.csv"), "../report/results.rst", pipeline.category("All studies")),
+        page=report(update(OUT / "report.html"), "../report/page.rst", pipeline.category("All studies")),
+        summary=update(OUT / "summary.txt"),
+        config=update(OUT / "config.resolved.yaml"),
+        advice_and_comparison=[update(OUT / name) for name in pipeline.decision_files],
+        manifest=update(OUT / "jobs/report/report.manifest"),
     log:
-        pipeline.out / "logs/results.log",
+        OUT / "logs/results.log",
     localrule: True
     conda:
         "../../environment.yml"
-    params:
-        job=pipeline.job_file(pipeline.report.version),
     shell:
-        'python "$INFERSWEEP_SCRIPTS/report.py" {params.job:q} 2>&1 | tee {log:q}'
+        'python "$INFERSWEEP_SCRIPTS/report.py" {input.job:q} 2>&1 | tee {log:q}'
 
 
+# Fails the run if a case, a gate or the comparison failed. It comes last, so that a failure costs no table or plot.
 rule verdict:
     input:
-        pipeline.products(),
+        job=pipeline.report_job,
+        results=rules.results.output.manifest,
     output:
-        pipeline.report.stamp("verdict"),
+        OUT / "jobs/report/passed",
     log:
-        pipeline.out / "logs/verdict.log",
+        OUT / "logs/verdict.log",
     retries: 0
     localrule: True
     conda:
         "../../environment.yml"
-    params:
-        job=pipeline.job_file(pipeline.report.version),
     shell:
-        'python "$INFERSWEEP_SCRIPTS/verdict.py" {params.job:q} 2>&1 | tee {log:q}'
+        'python "$INFERSWEEP_SCRIPTS/verdict.py" {input.job:q} >{log:q} 2>&1'

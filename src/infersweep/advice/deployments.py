@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 from infersweep.advice.answers import Answer
 from infersweep.advice.config import Advise
-from infersweep.outputs.tables import grouped
+from infersweep.outputs.tables import as_written
 from infersweep.simulation.curves import HIGH, LOW, MEDIAN, Curve
+from infersweep.studies.serving.rows import ServingRow
 
 _CONTEXT_TOLERANCE = 0.1
 _END = "the sweep's end"
@@ -37,9 +38,9 @@ class _Figure:
     assumptions: list[str] = field(default_factory=list)
 
 
-def size_deployment(rows: Sequence[dict[str, str]], wanted: Advise) -> Iterator[Answer]:
-    sweep, name = _Sweep(rows, wanted), rows[0]["name"]
-    kind = next((row["kind"] for row in rows if row["kind"]), "")
+def size_deployment(rows: Sequence[ServingRow], wanted: Advise) -> Iterator[Answer]:
+    sweep, name = _Sweep(rows, wanted), rows[0].name
+    kind = next((row.kind for row in rows if row.kind), "")
     questions = (
         (wanted.ttft_ms, "max_isl", sweep.longest_prompt),
         (wanted.itl_ms, "max_concurrency", sweep.highest_concurrency),
@@ -57,7 +58,7 @@ def size_deployment(rows: Sequence[dict[str, str]], wanted: Advise) -> Iterator[
             finding = f"{name}: {_WITHOUT_A_FIGURE[lack.answer].format(_SUBJECTS[question])}: {lack.why}."
             yield Answer(study="serving", name=name, question=question, answer=lack.answer, kind=kind, finding=finding)
             continue
-        caveat = _CAVEATS.get(rows[0]["source"])
+        caveat = _CAVEATS.get(rows[0].source)
         yield Answer(
             study="serving",
             name=name,
@@ -67,14 +68,19 @@ def size_deployment(rows: Sequence[dict[str, str]], wanted: Advise) -> Iterator[
             high=max(figure.values),
             limited_by=figure.limited_by,
             kind="estimated" if caveat or question == "gpus" else kind,
-            finding=f"{name}: {_OPENINGS.get(rows[0]['source'], '')}{figure.finding}.",
+            finding=f"{name}: {_OPENINGS.get(rows[0].source, '')}{figure.finding}.",
             assumptions=" ".join(filter(None, [caveat, *figure.assumptions])),
         )
 
 
+def _point(x: float, low_ms: float | None, ms: float, high_ms: float | None) -> tuple[float, float, float, float]:
+    """With the digits of tables/serving.csv, so that a reader can work the same answer out from it."""
+    return x, as_written(low_ms or ms), as_written(ms), as_written(high_ms or ms)
+
+
 class _Sweep:
-    def __init__(self, rows: Sequence[dict[str, str]], wanted: Advise) -> None:
-        self._good, self._wanted = [row for row in rows if row["status"] == "ok"], wanted
+    def __init__(self, rows: Sequence[ServingRow], wanted: Advise) -> None:
+        self._good, self._wanted = [row for row in rows if row.status == "ok"], wanted
         self._isl, self._osl = wanted.isl or 0, wanted.osl or 0
 
     def longest_prompt(self) -> _Figure:
@@ -124,7 +130,7 @@ class _Sweep:
         most = streams.values[MEDIAN]
         batch = min([*decode.x[decode.x < most], most], key=lambda each: decode.at(each)[MEDIAN] / each)
         busy_ms = ttft_ms + (self._osl - 1) * decode.at(batch) / batch
-        cards = int(self._good[0]["num_gpus"])
+        cards = self._good[0].num_gpus
         values = [cards * math.ceil((wanted.requests_per_s or 0) * ms / 1e3 - 1e-9) for ms in busy_ms]
         assumptions = [
             f"A request takes {busy_ms[MEDIAN]:,.1f} ms of a replica: {ttft_ms[MEDIAN]:,.1f} ms of "
@@ -145,28 +151,28 @@ class _Sweep:
 
     def _room(self) -> tuple[float, str]:
         """How many requests the KV cache holds, and on whose word."""
-        row = next((row for row in self._good if row["phase"] == "decode" and row["max_kv_tokens"]), None)
-        if not row:
+        row = next((row for row in self._good if row.phase == "decode" and row.max_kv_tokens), None)
+        if not (row and row.max_kv_tokens):
             return math.inf, "Memory is unchecked: give max_kv_tokens."
-        requests = int(row["max_kv_tokens"]) // (self._isl + self._osl + int(row["state_tokens"] or 0))
+        requests = row.max_kv_tokens // (self._isl + self._osl + row.state_tokens)
         if not requests:
-            raise _NoFigure("none", f"a request is longer than the KV cache's {int(row['max_kv_tokens']):,} tokens")
-        source = f", by the estimate of {row['max_kv_source']}" if row["max_kv_source"] else ""
+            raise _NoFigure("none", f"a request is longer than the KV cache's {row.max_kv_tokens:,} tokens")
+        source = f", by the estimate of {row.max_kv_source}" if row.max_kv_source else ""
         return requests, f"The KV cache holds {requests:,} such requests{source}."
 
     def _prefill(self) -> Curve:
-        rows = [row for row in self._good if row["phase"] == "prefill"]
+        rows = [row for row in self._good if row.phase == "prefill"]
         if not rows:
             raise _NoFigure("unknown", "the sweep has no good prefill point")
-        return Curve.of(rows, "isl", "ttft")
+        return Curve.of(_point(row.isl, row.ttft_low_ms, row.ttft_ms, row.ttft_high_ms) for row in rows)
 
     def _decode(self) -> tuple[Curve, list[str]]:
         """At the workload's mean context."""
-        series = grouped((row for row in self._good if row["phase"] == "decode"), "isl").values()
-        curves = {
-            statistics.median(float(row["context_length"]) for row in own): Curve.of(own, "achieved_concurrency", "itl")
-            for own in series
-        }
+        points, curves = [row for row in self._good if row.phase == "decode"], {}
+        for isl in dict.fromkeys(row.isl for row in points):
+            own = [row for row in points if row.isl == isl]
+            curve = Curve.of(_point(row.streams, row.itl_low_ms, row.itl_ms, row.itl_high_ms) for row in own)
+            curves[statistics.median(row.context_length for row in own)] = curve
         if not curves:
             raise _NoFigure("unknown", "the entry has no decode sweep, or none of its points succeeded")
         context = self._isl + self._osl // 2

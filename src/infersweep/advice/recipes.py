@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from infersweep.advice.answers import Answer
+from infersweep.studies.matmul.rows import MatmulRow
 
 
 @dataclass(frozen=True)
@@ -15,25 +16,23 @@ class _Option:
     high: float = 1
 
 
-def best_recipe(rows: Sequence[dict[str, str]], min_sqnr_db: float | None) -> Answer:
+def best_recipe(rows: Sequence[MatmulRow], min_sqnr_db: float | None) -> Answer:
     """By speed-up, since each row was timed beside the same baseline. The baseline is always an option."""
     first = rows[0]
-    mode = "compiled" if first["compiled"] == "True" else "eager"
-    shape = f"{first['shape_name']} {first['m']}x{first['k']}x{first['n']} {mode}"
-    excluded = {_recipe(row): why for row in rows if (why := _objection(row, min_sqnr_db))}
+    mode = "compiled" if first.compiled else "eager"
+    shape = f"{first.shape_name} {first.m}x{first.k}x{first.n} {mode}"
+    excluded = {row.recipe: why for row in rows if (why := _objection(row, min_sqnr_db))}
     options = [
-        _Option(_recipe(row), *(float(row[key]) for key in ("speedup", "speedup_low", "speedup_high")))
+        _Option(row.recipe, row.speedup, row.speedup_low, row.speedup_high)
         for row in rows
-        if _recipe(row) not in (*excluded, "baseline")
+        if row.recipe not in (*excluded, "baseline")
     ]
     left_out = "; ".join(f"{recipe} ({why})" for recipe, why in excluded.items())
     floor = "No SQNR floor is set." if min_sqnr_db is None else "SQNR is of random weights, and not a model's quality."
     assumptions = f"{floor} Left out: {left_out}." if left_out else floor
-    answer = partial(
-        Answer, study="matmul", name=first["name"], shape=shape, question="recipe", assumptions=assumptions
-    )
-    subject = f"{first['name']}, {shape}"
-    if all(row["kind"] != "measured" for row in rows):
+    answer = partial(Answer, study="matmul", name=first.name, shape=shape, question="recipe", assumptions=assumptions)
+    subject = f"{first.name}, {shape}"
+    if all(row.kind != "measured" for row in rows):
         return answer(answer="unknown", finding=f"{subject}: no recipe has a measured timing.")
     options += [] if "baseline" in excluded else [_Option("baseline")]
     if not options:
@@ -47,12 +46,8 @@ def best_recipe(rows: Sequence[dict[str, str]], min_sqnr_db: float | None) -> An
     return answer(answer=best.recipe, low=best.low, high=best.high, kind="measured", finding=finding)
 
 
-def _recipe(row: dict[str, str]) -> str:
-    return "+".join(filter(None, [row["quantization"], row["sparsity"]]))
-
-
-def _objection(row: dict[str, str], min_sqnr_db: float | None) -> str | None:
-    if row["kind"] != "measured":
-        return row["kind"] or row["status"]
-    sqnr_db = min(float(row["sqnr_db"]), float(row["pruning_sqnr_db"] or "inf"))
+def _objection(row: MatmulRow, min_sqnr_db: float | None) -> str | None:
+    if row.kind != "measured":
+        return row.kind or row.status
+    sqnr_db = min(row.sqnr_db, row.pruning_sqnr_db)
     return f"{sqnr_db:.1f} dB" if min_sqnr_db is not None and sqnr_db < min_sqnr_db else None

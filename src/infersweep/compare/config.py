@@ -7,6 +7,8 @@ from pydantic import AfterValidator, Field
 
 from infersweep.inputs.schema import Section
 
+COMPARISON_FILES = ("tables/compare.csv", "compare.md")
+
 
 def results_folder(path: Path) -> Path:
     path = path.expanduser()

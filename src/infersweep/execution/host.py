@@ -33,6 +33,11 @@ def hardware_behind(device: str | None) -> str:
     return digest([host.cpu, host.gpus if is_on_gpu else host.cores])[:8]
 
 
+def is_on_cpu(device: str) -> bool:
+    """As far as this host can tell without torch."""
+    return device == "cpu" or (device == "auto" and not gpu_names())
+
+
 @functools.cache
 def version_of(package: str) -> str | None:
     try:

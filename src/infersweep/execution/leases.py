@@ -6,37 +6,43 @@ must be shareable.
 
 import errno
 import fcntl
+import itertools
 import os
+import secrets
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from infersweep.errors import InputError
+from infersweep.execution import events
 from infersweep.outputs.files import slug
 
+_POLL_S = 0.05
+_POLLS_BETWEEN_NOTICES = 20
 
-def whole_host() -> AbstractContextManager[None]:
+
+@contextmanager
+def whole_host() -> Iterator[None]:
     """For timing on the CPU: no other lease is held meanwhile."""
-    return _held(_lock_file("host"), fcntl.LOCK_EX)
+    with _one_of(["host"], fcntl.LOCK_EX, "this host"):
+        yield
 
 
-def shared_host() -> AbstractContextManager[None]:
+@contextmanager
+def shared_host() -> Iterator[None]:
     """For heavy work that is not timed on the CPU: it waits for CPU timing, and CPU timing waits for it."""
-    return _held(_lock_file("host"), fcntl.LOCK_SH)
+    with _one_of(["host"], fcntl.LOCK_SH, "this host"):
+        yield
 
 
 @contextmanager
 def one_device(identities: Sequence[str]) -> Iterator[int]:
     """Waits for any one of the devices, and gives its position in the list."""
-    while True:
-        for position, identity in enumerate(identities):
-            with open(_open(_lock_file(identity))) as lock:
-                if _try_lock(lock.fileno()):
-                    with shared_host():
-                        yield position
-                    return
-        time.sleep(0.1)
+    with _one_of(identities, fcntl.LOCK_EX, "a GPU") as position, shared_host():
+        yield position
 
 
 @contextmanager
@@ -45,18 +51,10 @@ def one_writer(path: Path) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as lock:
         with _where_locks_exist():
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not _try_lock(lock.fileno()):
+                events.notify(f"{events.channel.job} waits for the same job of an earlier run, which is still working.")
+                fcntl.flock(lock, fcntl.LOCK_EX)
         yield
-
-
-@contextmanager
-def _where_locks_exist() -> Iterator[None]:
-    """Lustre without its flock option has none, nor has NFS without a lock manager."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-            raise
 
 
 def claim_output(output_dir: Path) -> int:
@@ -73,19 +71,71 @@ def claim_output(output_dir: Path) -> int:
     return descriptor
 
 
+def is_claimed(output_dir: Path) -> bool:
+    with suppress(OSError), (output_dir / ".lock").open() as lock:
+        return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+    return False
+
+
 @contextmanager
-def _held(path: Path, mode: int) -> Iterator[None]:
-    descriptor = _open(path)
-    try:
-        fcntl.flock(descriptor, mode)
+def _one_of(names: Sequence[str], mode: int, what: str) -> Iterator[int]:
+    paths = [_lock_file(name) for name in names]
+    announced: set[str] = set()
+    for polls in itertools.count(1):
+        for position, path in enumerate(paths):
+            with open(_open(path)) as lock:
+                if _try_lock(lock.fileno(), mode):
+                    with _signed(path):
+                        yield position
+                    return
+        if polls % _POLLS_BETWEEN_NOTICES == 0:
+            for holder in {holder for path in paths for holder in _other_runs_holding(path)} - announced:
+                events.notify(f"Waiting for {what}, which is leased to {holder}.")
+                announced.add(holder)
+        time.sleep(_POLL_S)
+
+
+@contextmanager
+def _signed(lock: Path) -> Iterator[None]:
+    """Leaves a note of who holds the lock. The note is locked too, which tells it from one that a kill left behind."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # A full /tmp must not cost the lease.
+            path = lock.with_name(f"{lock.name}.{secrets.token_hex(8)}")
+            note = stack.enter_context(path.open("xb", buffering=0))
+            stack.callback(path.unlink, missing_ok=True)
+            fcntl.flock(note, fcntl.LOCK_EX)
+            holder = f"{events.channel.job} of {psutil.Process().username()} (process {os.getpid()}, in {Path.cwd()})"
+            note.write(os.fsencode(f"{_this_run()}\n{holder}"))
         yield
-    finally:
-        os.close(descriptor)
 
 
-def _try_lock(descriptor: int) -> bool:
+def _other_runs_holding(lock: Path) -> Iterator[str]:
+    for path in lock.parent.glob(f"{lock.name}.*"):
+        with suppress(OSError), os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as note:
+            run, _, holder = os.fsdecode(note.read(2048) or b"").partition("\n")
+            if holder and _try_lock(note.fileno(), fcntl.LOCK_SH):
+                path.unlink()
+            elif holder and run != _this_run():
+                yield holder
+
+
+def _this_run() -> str:
+    return str(events.channel.folder or os.getpid())
+
+
+@contextmanager
+def _where_locks_exist() -> Iterator[None]:
+    """Lustre without its flock option has none, nor has NFS without a lock manager."""
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+
+
+def _try_lock(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

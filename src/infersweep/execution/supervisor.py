@@ -2,99 +2,95 @@
 
 import os
 import platform
-import sys
 import time
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from infersweep import __version__
 from infersweep.errors import InputError
-from infersweep.execution import leases
-from infersweep.execution.host import hardware_behind, this_host, versions_of
-from infersweep.execution.worker import Workspace
+from infersweep.execution import events, leases
+from infersweep.execution.host import this_host, versions_of
+from infersweep.execution.shard_job import ShardJob
+from infersweep.execution.worker import Runner, Workspace
 from infersweep.execution.worker_handle import KILLED, InlineWorker, WorkerHandle
 from infersweep.inputs.fingerprints import digest_bytes, file_state
 from infersweep.outputs.files import write_atomically
-from infersweep.records.cases import Case, Shard
+from infersweep.outputs.printable import printable
+from infersweep.records.cases import Case
 from infersweep.records.receipts import Receipt, StoredRecord
-from infersweep.records.record import Outcome, Record, follow_ups
-from infersweep.records.store import Store, sizes_in
+from infersweep.records.record import Outcome, Record
+from infersweep.records.results import HandedRows
+from infersweep.records.store import sizes_in
 
 
-@dataclass(frozen=True)
-class ShardJob:
-    study: str
-    shard: Shard
-    machine: str
-    output_dir: Path
-    receipt: Path
-    log: Path
-    planned_on: str | None = None
-    measure_after: float = 0.0
-    """Records older than this are measured again. A time, not a flag, so that a requeued job does not start over."""
-    input_states: dict[str, str | None] = field(default_factory=dict)
-    """The cases' input files as they were when the keys were made."""
-    retries: int = 0
-    """How often the job may still fail, to be run again with more memory."""
-
-
-def run_shard(job: ShardJob, quick: bool = False) -> None:
-    """`quick` is for one light case at a prompt: no second process, no time-out and no progress lines."""
+def run_shard(job: ShardJob, runner: Runner, quick: bool = False) -> None:
+    """`quick` is for one light case at a prompt: no second process and no time-out."""
     # A job can outlive a run that was killed. The next run's job waits for it, and so measures nothing twice.
     with leases.one_writer(job.receipt.with_name(f".{job.shard.name}.lock")):
-        _Supervisor(job, quick).run()
+        receipt = job.settling_receipt(runner.follow_ups) or _Supervisor(job, runner, quick).run()
+        write_atomically(job.receipt, receipt.model_dump_json())
 
 
 class _Supervisor:
-    def __init__(self, job: ShardJob, quick: bool) -> None:
-        self._job, self._quick = job, quick
-        self._store = Store(job.output_dir / "cases" / job.study, hardware_behind(job.shard.device))
+    def __init__(self, job: ShardJob, runner: Runner, quick: bool) -> None:
+        self._job, self._runner, self._quick, self._store = job, runner, quick, job.store
         self._worker: WorkerHandle | InlineWorker | None = None
         self._cannot_start: Outcome | None = None
+        self._records: dict[str, Record] = {}
+        self._forced_keys = set(job.forced_keys)
+        self._pending: dict[str, Case] = {}
+        self._spent_s = self._expected_s = 1.0
 
-    def run(self) -> None:
+    def run(self) -> Receipt:
         job = self._job
         job.log.parent.mkdir(parents=True, exist_ok=True)
-        records: dict[str, Record] = {}
         try:
-            cases = job.shard.cases
-            while cases:
-                records |= self._settle(cases)
-                cases = [each for case in cases for each in follow_ups(case, records[case.key])]
+            self._add(job.shard.cases)
+            while self._pending:
+                self._settle(next(iter(self._pending.values())))
             if self._worker:
                 self._worker.close()
         finally:
             if self._worker:
                 self._worker.kill()
-        failures = sum(record.status == "failed" for record in records.values())
-        if job.retries > 0 and any(record.reason == KILLED for record in records.values()):
+        if job.retries > 0 and any(record.reason == KILLED for record in self._records.values()):
             raise InputError("A worker ran out of memory. The job is to run again with more.")
-        receipt = Receipt(
+        return Receipt(
             planned_on=job.planned_on,
-            failures=failures,
-            records={key: self._entry(record) for key, record in records.items()},
+            placement=job.placement,
+            failures=sum(record.status == "failed" for record in self._records.values()),
+            records={key: self._stored(record) for key, record in self._records.items()},
         )
-        write_atomically(job.receipt, receipt.model_dump_json())
 
-    def _settle(self, cases: list[Case]) -> dict[str, Record]:
-        unique = {case.key: case for case in cases}
-        # A case that finds others runs whenever its shard does, since a changed answer may be why they failed.
-        records = {key: record for key, case in unique.items() if not case.expander and (record := self._reusable(key))}
-        pending = [case for key, case in unique.items() if key not in records]
-        self._say(f"{len(pending)} to run, {len(records)} already stored")
-        for number, case in enumerate(pending, 1):
-            worker = self._ready_worker()
-            # While the worker waited for its lease, another entry's job may have measured the same case.
-            if case.expander or not (record := self._reusable(case.key)):
-                self._store.put(record := self._measure(case, worker))
-            records[case.key] = record
-            if not self._cannot_start:
-                self._say(f"{number}/{len(pending)} {case.label}: {_headline(record)}")
-        return {key: records[key] for key in unique}
+    def _add(self, cases: list[Case]) -> None:
+        new = {case.key: case for case in cases if case.key not in self._records and case.key not in self._pending}
+        stored = {key: record for key, case in new.items() if (record := self._reusable(case))}
+        self._records |= stored
+        self._pending |= {key: case for key, case in new.items() if key not in stored}
+        self._say(f"{len(new) - len(stored)} to run, {len(stored)} already stored")
 
-    def _reusable(self, key: str) -> Record | None:
-        record = self._store.get(key)
-        return record if record and record.status != "failed" and record.started_at >= self._job.measure_after else None
+    def _settle(self, case: Case) -> None:
+        worker = self._ready_worker()
+        # While the worker waited for its lease, another entry's job may have measured the same case.
+        if not (record := self._reusable(case)):
+            self._store.put(record := self._measure(case, worker))
+        self._records[case.key] = record
+        del self._pending[case.key]
+        if case.is_placeholder and record.status == "ok":
+            following = self._runner.follow_ups(case, record)
+            if case.key in self._forced_keys:
+                self._forced_keys.update(each.key for each in following)
+            self._add(following)
+            return
+        if record.status == "ok":
+            self._spent_s += record.duration_s
+            self._expected_s += case.expected_s
+        self._say("" if self._cannot_start else f"{case.label}: {_headline(record)}", "finished")
+
+    def _reusable(self, case: Case) -> Record | None:
+        """A placeholder runs whenever its shard has work, since a changed answer may be why its follow-ups failed."""
+        record = None if case.is_placeholder else next(filter(None, map(self._store.get, case.keys)), None)
+        return record if record and self._job.may_reuse(record, case.key in self._forced_keys) else None
 
     def _measure(self, case: Case, worker: WorkerHandle | InlineWorker) -> Record:
         started_at = time.time()
@@ -129,30 +125,40 @@ class _Supervisor:
             return self._worker
         if self._worker:
             self._worker.kill()
-        workspace = Workspace(self._store, self._job.log, self._job.measure_after)
-        shard = self._job.shard
-        self._worker = InlineWorker(shard, workspace) if self._quick else WorkerHandle(shard, workspace, self._say)
+        job = self._job
+        workspace = Workspace(
+            setup=job.shard.setup,
+            store=self._store,
+            log=job.log,
+            forced_at=job.forced_at,
+            handed=HandedRows(job.handed_rows),
+        )
+        runner = self._runner
+        self._worker = InlineWorker(runner, workspace) if self._quick else WorkerHandle(runner, workspace, self._say)
         outcome = self._worker.wait_until_ready()
         if outcome.status != "ok":
             self._cannot_start = outcome
             self._say(f"all remaining cases {_headline(outcome)}")
         return self._worker
 
-    def _entry(self, record: Record) -> StoredRecord:
+    def _stored(self, record: Record) -> StoredRecord:
         path = self._store.path(record.key)
         name = str(path.relative_to(self._job.output_dir))
         return StoredRecord(file=name, digest=digest_bytes(path.read_bytes()), attachments=record.attachments)
 
-    def _say(self, message: str) -> None:
-        line = f"[{self._job.study} {self._job.shard.name}] {message}"
-        if not self._quick:
-            sys.stderr.write(f"{line}\n")  # One write, so that the lines of two shards cannot mix.
-        with self._job.log.open("a", encoding="utf-8") as log:
-            print(line, file=log)
+    def _say(self, message: str, kind: Literal["status", "finished"] = "status") -> None:
+        """The time left is the guesses for the pending cases, corrected by how the finished ones kept to theirs."""
+        pending = self._pending.values()
+        seconds_left = sum(case.expected_s for case in pending) * self._spent_s / self._expected_s
+        events.emit(events.Event(kind, message, sum(case.stands_for or 1 for case in pending), seconds_left))
+        if message:
+            with self._job.log.open("a", encoding="utf-8") as log:
+                print(printable(f"[{self._job.title}] {message}"), file=log)
 
 
 def _headline(outcome: Outcome) -> str:
     if outcome.status != "ok":
         return f"{outcome.status}: {outcome.reason}"
-    figures = [f"{name} {metric.value:.4g}" for name, metric in list(outcome.metrics.items())[:2]]
-    return ", ".join(figures) + ("" if outcome.kind == "measured" else f" ({outcome.kind})") if figures else "done"
+    first = [(name, metric.value) for name, metric in outcome.metrics.items()][:2]
+    figures = ", ".join(f"{name} {value:,.0f}" if value >= 1e3 else f"{name} {value:.4g}" for name, value in first)
+    return (figures or "done") + ("" if outcome.kind == "measured" else f" ({outcome.kind})")

@@ -1,43 +1,52 @@
-"""The child process that runs cases, and what it offers to a study's runner.
+"""The child process that runs a shard's cases, and what it needs of a study."""
 
-A runner is a module with a context manager `open_session(setup, workspace)`. That takes the lease, prepares what the
-cases share, and yields a function from a `Case` to an `Outcome`.
-"""
-
-import importlib
 import multiprocessing
 import os
 import signal
 import threading
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
 from infersweep.errors import CaseFailed, CaseSkipped, InputError
 from infersweep.execution import leases
 from infersweep.execution.processes import end_descendants
-from infersweep.records.cases import Case, Shard
-from infersweep.records.record import Outcome
+from infersweep.outputs.printable import printable
+from infersweep.records.cases import Case
+from infersweep.records.record import Outcome, Record
+from infersweep.records.results import HandedRows
 from infersweep.records.store import Store
 
-RunCase = Callable[[Case], Outcome]
+SpecT = TypeVar("SpecT")
+RunCase = Callable[[SpecT, Path], Outcome]
+"""Runs the case that has this spec. It may save files in the folder, which it must create itself."""
 
 _EXTRA_OF_MODULE = {"torch": "torch", "torchao": "torch", "transformers": "torch", "aiconfigurator": "aiconfigurator"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Workspace:
+    setup: dict[str, Any]
+    """The shard's."""
     store: Store
     log: Path
-    measure_after: float
-    """Whatever was stored before this time is measured again."""
+    forced_at: float
+    """Whatever a session stored for itself before this time is to be measured again."""
+    handed: HandedRows
 
-    def table(self, study: str) -> Path:
-        """Another study's, which the shard must name in its `reads`."""
-        return self.store.folder.parents[1] / "tables" / f"{study}.csv"
+
+class Runner(Protocol):
+    """The part of a study that runs cases. `Study` describes these methods."""
+
+    def open_session(self, workspace: Workspace) -> AbstractContextManager[RunCase[Any]]: ...
+
+    def spec_of(self, case: Case) -> Any: ...
+
+    def follow_ups(self, placeholder: Case, record: Record) -> list[Case]: ...
 
 
 @dataclass(frozen=True)
@@ -49,21 +58,21 @@ class Reply:
 class Session:
     """Turns whatever a runner raises into a reply."""
 
-    def __init__(self, shard: Shard, workspace: Workspace) -> None:
-        self._shard, self._workspace, self._stack = shard, workspace, ExitStack()
+    def __init__(self, runner: Runner, workspace: Workspace) -> None:
+        self._runner, self._workspace, self._stack = runner, workspace, ExitStack()
 
     def open(self) -> Reply:
         try:
             with leases.shared_host():  # Importing torch would disturb another job's timing.
-                module = importlib.import_module(self._shard.runner)
-            self._run_case: RunCase = self._stack.enter_context(module.open_session(self._shard.setup, self._workspace))
+                session = self._runner.open_session(self._workspace)
+            self._run_case = self._stack.enter_context(session)
         except Exception as error:
             return _explain(error, self._workspace.log)
         return Reply(Outcome())
 
     def run(self, case: Case) -> Reply:
         try:
-            return Reply(self._run_case(case))
+            return Reply(self._run_case(self._runner.spec_of(case), self._workspace.store.attachments(case.key)))
         except Exception as error:
             return _explain(error, self._workspace.log)
 
@@ -71,13 +80,13 @@ class Session:
         self._stack.close()
 
 
-def serve(pipe: Connection, shard: Shard, workspace: Workspace) -> None:
+def serve(pipe: Connection, runner: Runner, workspace: Workspace) -> None:
     """The worker process. It replies once when the session is open, then once for each case, until it is sent None."""
     _isolate(workspace.log)
-    with closing(Session(shard, workspace)) as session:
+    with closing(Session(runner, workspace)) as session:
         pipe.send(session.open())
         while case := pipe.recv():
-            print(f"--- {case.name}: {case.label}", flush=True)
+            print(printable(f"--- {case.name}: {case.label}"), flush=True)
             pipe.send(session.run(case))
 
 
@@ -105,7 +114,7 @@ def _explain(error: Exception, log: Path) -> Reply:
         return Reply(Outcome(status="skipped", reason=str(error)))
     if isinstance(error, CaseFailed | InputError):
         return Reply(Outcome(status="failed", reason=str(error)))
-    with log.open("a") as stream:
+    with log.open("a", encoding="utf-8", errors="backslashreplace") as stream:
         traceback.print_exception(error, file=stream)
     words = " ".join(str(error).split())[:300]
     if isinstance(error, ModuleNotFoundError) and error.name in _EXTRA_OF_MODULE:

@@ -5,15 +5,16 @@ import pickle
 import sys
 from multiprocessing.connection import Connection
 
-from infersweep.execution import leases
+from infersweep.execution import events, leases
 
 
-def enter(pipe: Connection, arguments: bytes) -> None:
+def enter(pipe: Connection, channel: events.Channel, arguments: bytes) -> None:
+    events.connect(channel)
     with leases.shared_host():
         from infersweep.execution.worker import serve
 
-        shard, workspace = pickle.loads(arguments)
-    serve(pipe, shard, workspace)
+        runner, workspace = pickle.loads(arguments)
+    serve(pipe, runner, workspace)
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(0)  # Unloading torch takes a second, and the lease has ended.

@@ -7,13 +7,13 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from multiprocessing.connection import wait
 
+from infersweep.execution import events
 from infersweep.execution.processes import end_descendants
-from infersweep.execution.worker import Reply, Session, Workspace
+from infersweep.execution.worker import Reply, Runner, Session, Workspace
 from infersweep.execution.worker_entry import enter
-from infersweep.records.cases import Case, Shard
+from infersweep.records.cases import Case
 from infersweep.records.record import Outcome
 
 KILLED = (
@@ -25,12 +25,10 @@ _GRACE_S = 15.0
 
 
 class WorkerHandle:
-    def __init__(self, shard: Shard, workspace: Workspace, say: Callable[[str], None]) -> None:
+    def __init__(self, runner: Runner, workspace: Workspace, say: Callable[[str], None]) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(
-            target=enter, args=(far_end, pickle.dumps((replace(shard, cases=[]), workspace)))
-        )
+        self._process = context.Process(target=enter, args=(far_end, events.channel, pickle.dumps((runner, workspace))))
         self._log, self._say = workspace.log, say
         self.is_fit = True
         self._process.start()
@@ -103,8 +101,8 @@ class InlineWorker:
 
     is_fit = True
 
-    def __init__(self, shard: Shard, workspace: Workspace) -> None:
-        self._session = Session(shard, workspace)
+    def __init__(self, runner: Runner, workspace: Workspace) -> None:
+        self._session = Session(runner, workspace)
         self.close = self.kill = self._session.close
 
     def wait_until_ready(self) -> Outcome:

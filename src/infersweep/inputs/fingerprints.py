@@ -7,6 +7,7 @@ from pathlib import Path
 
 _MODEL_SUFFIXES = (".json", ".safetensors", ".gguf", ".bin", ".pt", ".jinja")
 _SAMPLED_ABOVE_BYTES = 2**26
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 MAX_FILE_BYTES = 4 * 2**30
 """No reader takes more, so planning does not read such a file either."""
 
@@ -17,7 +18,7 @@ def digest_bytes(content: bytes) -> str:
 
 def digest(value: object) -> str:
     """A digest of JSON data that does not depend on the order of its keys."""
-    return digest_bytes(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
+    return digest_bytes(_CANONICAL.encode(value).encode())
 
 
 def file_state(path: Path) -> str | None:

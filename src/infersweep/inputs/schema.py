@@ -19,7 +19,12 @@ _SHOWN_PROBLEMS = 10
 
 class Section(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True, allow_inf_nan=False
+        defer_build=True,  # Every job imports every model, and validates with few of them.
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
     )
 
 

@@ -21,8 +21,7 @@ from numpy.typing import NDArray
 
 from infersweep.errors import InputError
 from infersweep.inputs.fingerprints import MAX_FILE_BYTES
-from infersweep.inputs.number_format import BLANKS, find_decimal_mark
-from infersweep.inputs.number_format import parse_number as parse_number
+from infersweep.inputs.number_format import BLANKS, find_decimal_mark, parse_number
 from infersweep.inputs.text import opened, read_head, read_text, require_size
 
 MAX_IRREGULAR_BYTES = 2**29

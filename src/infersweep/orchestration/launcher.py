@@ -5,21 +5,26 @@ import typing
 from pathlib import Path
 
 from infersweep.errors import InputError, disk_trouble
-from infersweep.execution import leases
+from infersweep.execution import events, leases
 
 
 def run_job(name: str) -> None:
-    """Calls that function of `jobs`."""
+    """Calls that function of `jobs`. The job's file is <the run's folder>/<study>/<job>.json."""
+    path = Path(sys.argv[1]).absolute()
+    events.connect(events.Channel(f"{path.parent.name} {path.stem.lstrip('+')}", path.parents[1] / "events"))
     try:
         with leases.shared_host():  # The imports would disturb a timing, and Snakemake may start a job during one.
+            from pydantic import TypeAdapter, ValidationError
+
             from infersweep.orchestration import jobs
 
             action = getattr(jobs, name)
-            job = jobs.load_job(Path(sys.argv[1]), typing.get_type_hints(action)["job"])
+            try:
+                job = TypeAdapter(typing.get_type_hints(action)["job"]).validate_json(path.read_bytes())
+            except ValidationError:
+                raise InputError("This job outlived its run, and a later one has taken its place.") from None
         action(job, *sys.argv[2:])
-    except InputError as error:
-        sys.exit(str(error))
-    except OSError as error:
-        sys.exit(disk_trouble(error))
+    except (InputError, OSError) as error:
+        sys.exit(disk_trouble(error) if isinstance(error, OSError) else str(error))
     except KeyboardInterrupt:
         sys.exit(130)

@@ -1,66 +1,91 @@
-"""From a config and the state of its output folder to the jobs that bring that folder up to date.
+"""From a config to the jobs that make its output folder. Planning changes nothing on disk."""
 
-Whatever should make a job run again is in the name of one of its outputs. So the right jobs run whatever the file
-times say, and with or without .snakemake/.
-"""
-
-import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from infersweep import studies
 from infersweep.advice.config import Advise
-from infersweep.compare.config import Compare
+from infersweep.compare.config import COMPARISON_FILES, Compare
 from infersweep.config import Config
+from infersweep.errors import InputError
 from infersweep.execution.host import hardware_behind
-from infersweep.execution.supervisor import ShardJob
+from infersweep.execution.shard_job import ShardJob
 from infersweep.inputs.fingerprints import digest, digest_bytes, file_state, fingerprint
-from infersweep.orchestration.products import Products
+from infersweep.inputs.schema import not_one_of
+from infersweep.orchestration.products import Products, names_of_outputs
 from infersweep.records.cases import Case, Expansion, Shard
-from infersweep.records.receipts import is_settled
+from infersweep.studies.registry import STUDIES, WORKING_ORDER
+from infersweep.studies.study import Planning
 
-PRODUCT_KINDS = ("table", "plots")
+SUMMARY = "summary.txt"
+RESOLVED_CONFIG = "config.resolved.yaml"
+FAILURES = "jobs/report/failures.txt"
+VERDICT = "jobs/report/passed"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StudyJob:
-    """What a study's table and plots are made from."""
+    """What a study's tables and plots are made from."""
 
     study: str
     output_dir: Path
     cases: list[Case]
     receipts: list[Path]
-    version: str
-    """Changes with the cases, their records and the code."""
-    stamps: dict[str, Path]
-    """For `table` and `plots`: the file that says that they are made."""
-    reads: dict[str, Path]
-    """The other studies whose tables it uses, each with the stamp of that table."""
+    handed_rows: dict[str, Path]
+    work: str
+    """A digest of its cases and of the code."""
+    spared: frozenset[Path]
+
+    @property
+    def tables(self) -> Products:
+        """With the entries' folders."""
+        return self._products("table", [*self.receipts, *self.handed_rows.values()])
+
+    @property
+    def plots(self) -> Products:
+        return self._products("plots", [*self.tables.made_from, self.tables.manifest])
 
     @property
     def figures(self) -> Path:
         """The plots again, for `snakemake --report`. Snakemake deletes a declared folder, so plots/ cannot be one."""
         return self.output_dir / "jobs" / self.study / "figures"
 
+    def _products(self, kind: str, made_from: list[Path]) -> Products:
+        manifest = self.output_dir / "jobs" / self.study / f"{kind}.manifest"
+        return Products(
+            output_dir=self.output_dir, manifest=manifest, work=self.work, made_from=made_from, spared=self.spared
+        )
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class ReportJob:
     output_dir: Path
     studies: list[StudyJob]
     resolved_config: str
     warnings: list[str]
-    version: str
-    advise: Advise | None = None
-    compare: Compare | None = None
+    advise: Advise | None
+    compare: Compare | None
+    work: str
+    spared: frozenset[Path]
 
     @property
     def products(self) -> Products:
-        return products_of(self.output_dir, "report", "report")
+        return Products(
+            output_dir=self.output_dir,
+            manifest=self.output_dir / "jobs/report/report.manifest",
+            work=self.work,
+            made_from=[path for job in self.studies for path in (*job.plots.made_from, job.plots.manifest)],
+            spared=self.spared,
+        )
 
-    def stamp(self, product: str) -> Path:
-        return self.output_dir / "jobs" / f"{product}-{self.version}.done"
+    @property
+    def decision_files(self) -> list[str]:
+        return [*(["tables/advice.csv"] if self.advise else []), *(COMPARISON_FILES if self.compare else [])]
+
+    @property
+    def table_files(self) -> list[str]:
+        return [f"tables/{name}.csv" for job in self.studies for name in (job.study, *STUDIES[job.study].more_tables)]
 
 
 @dataclass(frozen=True)
@@ -69,69 +94,116 @@ class Plan:
     report: ReportJob
 
     def forcing(self, is_forced: Callable[[ShardJob], bool]) -> "Plan":
-        """The same plan, in which the chosen shards measure their stored cases again."""
-        now = time.time()
-        return Plan([replace(job, measure_after=now) if is_forced(job) else job for job in self.shards], self.report)
+        """The same plan, in which the chosen shards measure all their cases again."""
+        return self._forcing({case.key for job in self.shards if is_forced(job) for case in job.shard.cases})
+
+    def measuring_again(self, names: Sequence[str]) -> "Plan":
+        """Each name is an entry's, a study's, or both as `study:entry`."""
+        keys: dict[str, set[str]] = {}
+        for job in self.report.studies if names else ():
+            for case in job.cases:
+                for name in (case.name, job.study, f"{job.study}:{case.name}"):
+                    keys.setdefault(name, set()).add(case.key)
+        for name in names:
+            if name not in keys:
+                entries = dict.fromkeys(case.name for job in self.report.studies for case in job.cases)
+                raise InputError(f"--again: {not_one_of('entry', name, list(entries))}.")
+        return self._forcing({key for name in names for key in keys[name]})
+
+    def require_safe(self, with_page: bool = True) -> None:
+        """Refuses a run that would take the place of a user's file, or of its own input."""
+        report, output_dir = self.report, self.report.output_dir
+        names = ["results.csv", SUMMARY, *report.decision_files, *report.table_files]
+        names += ["report.html"] if with_page else []
+        for path in (output_dir / name for name in names):
+            if path.resolve() in report.spared:
+                raise InputError(
+                    f"{path} is both an input of this run and one of its outputs, so nothing was touched. "
+                    "Copy it to another name, and give the copy."
+                )
+        if (output_dir / RESOLVED_CONFIG).resolve() not in report.spared:
+            names.append(RESOLVED_CONFIG)
+        # In a folder that has records, such a file is an output whose manifest was lost. It is moved aside.
+        if not any(next(output_dir.glob(f"cases/{study}/*.json"), None) for study in STUDIES):
+            ours = names_of_outputs(output_dir)
+            if theirs := [name for name in names if name not in ours and (output_dir / name).exists()]:
+                raise InputError(
+                    f"The folder {str(output_dir)!r} has {', '.join(theirs)}, which infersweep did not write and "
+                    "would replace. Nothing was touched. Choose another folder for the results."
+                )
+
+    def _forcing(self, keys: set[str]) -> "Plan":
+        now, shards = time.time(), []
+        for job in self.shards:
+            own = keys.intersection(case.key for case in job.shard.cases)
+            shards.append(replace(job, forced_keys=job.forced_keys | own, forced_at=now) if own else job)
+        return Plan(shards, self.report)
 
 
-def make_plan(config: Config) -> Plan:
-    code = _code_digest()
-    shard_jobs: list[ShardJob] = []
-    study_jobs: list[StudyJob] = []
-    warnings: list[str] = []
-    for study in (name for name in studies.WORKING_ORDER if name in config.sections):
-        others = {job.study: job.cases for job in study_jobs if job.study in studies.PLANS_WITH.get(study, ())}
-        expansion: Expansion = studies.part(study, "cases").expand(config.sections[study], config.machine, **others)
-        receipts = sorted((config.output_dir / "jobs" / study).glob("*.json"))
-        jobs = [_shard_job(config, study, shard, receipts) for shard in expansion.shards]
-        rows = [[case.key, case.name, case.label, case.tags] for case in expansion.cases]
-        read = [job for job in study_jobs if job.study in studies.READS.get(study, ())]
-        version = digest([code, rows, [job.receipt.name for job in jobs], [job.version for job in read]])
-        stamps = {kind: _stamp(products_of(config.output_dir, study, kind), version) for kind in PRODUCT_KINDS}
-        own_receipts = [job.receipt for job in jobs]
-        reads = {job.study: job.stamps["table"] for job in read}
-        study_jobs.append(StudyJob(study, config.output_dir, expansion.cases, own_receipts, version, stamps, reads))
-        shard_jobs += jobs
-        warnings += expansion.warnings
-    study_jobs.sort(key=lambda job: studies.NAMES.index(job.study))
-    resolved, advise, compare = config.model_dump_json(), config.advise, config.compare
-    baseline = compare and fingerprint(compare.baseline / "results.csv")
-    version = digest([resolved, baseline, [job.version for job in study_jobs]])
-    return Plan(shard_jobs, ReportJob(config.output_dir, study_jobs, resolved, warnings, version, advise, compare))
+def make_plan(config: Config, config_files: Sequence[Path] = ()) -> Plan:
+    sections, output_dir, code = config.sections, config.output_dir, _code_digest()
+    expansions: dict[str, Expansion] = {}
+    for name in (name for name in WORKING_ORDER if name in sections):
+        offers = [offer for other in STUDIES[name].reads if other in sections for offer in expansions[other].offers]
+        expansions[name] = STUDIES[name].expand(sections[name], Planning(config.machine, offers))
+    inputs = {name for each in expansions.values() for case in each.cases for name in case.inputs}
+    inputs.update(*(each.files_read for each in expansions.values()))
+    spared = frozenset(path.expanduser().resolve() for path in (*map(Path, inputs), *config_files))
+
+    shards: list[ShardJob] = []
+    studies: list[StudyJob] = []
+    for name in sections:
+        cases = expansions[name].cases
+        handed = {other: rows_file(output_dir, other) for other in STUDIES[name].reads if other in sections}
+        own = [_shard_job(config, name, shard, handed) for shard in expansions[name].shards]
+        shards += own
+        studies.append(
+            StudyJob(
+                study=name,
+                output_dir=output_dir,
+                cases=cases,
+                receipts=[job.receipt for job in own],
+                handed_rows=handed if STUDIES[name].tables_read_rows else {},
+                work=digest([code, [[case.key, case.name, case.label, case.tags] for case in cases]]),
+                spared=spared,
+            )
+        )
+    resolved = config.model_dump_json()
+    baseline = config.compare and fingerprint(config.compare.baseline / "results.csv")
+    report = ReportJob(
+        output_dir=output_dir,
+        studies=studies,
+        resolved_config=resolved,
+        warnings=[warning for name in sections for warning in expansions[name].warnings],
+        advise=config.advise,
+        compare=config.compare,
+        work=digest([resolved, baseline, [job.work for job in studies]]),
+        spared=spared,
+    )
+    return Plan(shards, report)
 
 
-def products_of(output_dir: Path, study: str, kind: str) -> Products:
-    return Products(output_dir, output_dir / "jobs" / study / f"{kind}.files")
+def rows_file(output_dir: Path, study: str) -> Path:
+    """The study's typed rows, for the studies that read them."""
+    return output_dir / "jobs" / study / "rows.jsonl"
 
 
-def _shard_job(config: Config, study: str, shard: Shard, receipts: list[Path]) -> ShardJob:
-    # `local` means the machine in front of the user, so results copied from another do not count for it.
-    planned_on = hardware_behind(shard.device) if config.machine == "local" else None
-    prefix = f"{shard.name}-{digest(sorted({case.key for case in shard.cases}))[:10]}-"
-    latest = next((path for path in reversed(receipts) if path.name.startswith(prefix)), None)
-    if latest and is_settled(latest, config.output_dir, planned_on):
-        receipt = latest
-    else:
-        receipt = config.output_dir / "jobs" / study / f"{prefix}{_unused_name()}.json"
-    log = config.output_dir / "logs" / study / f"{receipt.stem}.log"
-    states = {
-        name: file_state(Path(name).expanduser()) for name in {name for case in shard.cases for name in case.inputs}
-    }
-    return ShardJob(study, shard, config.machine, config.output_dir, receipt, log, planned_on, input_states=states)
-
-
-def _stamp(products: Products, version: str) -> Path:
-    folder, prefix = products.listing.parent, f"{products.listing.stem}-{version}-"
-    latest = max(folder.glob(f"{prefix}*.done"), default=None)
-    return latest if latest and products.are_complete() else folder / f"{prefix}{_unused_name()}.done"
-
-
-def _unused_name() -> str:
-    """An output that no file has yet is what makes Snakemake run a job. Later names sort later."""
-    return f"{int(time.time() * 1e3):x}{secrets.token_hex(1)}"
+def _shard_job(config: Config, study: str, shard: Shard, handed_rows: dict[str, Path]) -> ShardJob:
+    inputs = {name for case in shard.cases for name in case.inputs}
+    return ShardJob(
+        study=study,
+        shard=shard,
+        machine=config.machine,
+        output_dir=config.output_dir,
+        handed_rows=handed_rows if shard.reads_rows else {},
+        input_states={name: file_state(Path(name).expanduser()) for name in inputs},
+        # `local` means the machine in front of the user, so results copied from another do not count for it.
+        planned_on=hardware_behind(shard.device) if config.machine == "local" else None,
+    )
 
 
 def _code_digest() -> str:
     """Of the whole package: a list of the modules that tables and plots use would go stale."""
-    paths = [*Path(__file__).parents[1].rglob("*.py"), *Path(__file__).parents[1].glob("report/report.*")]
+    package = Path(__file__).parents[1]
+    paths = [*package.rglob("*.py"), *package.glob("report/report.*")]
     return digest([digest_bytes(path.read_bytes()) for path in sorted(paths)])

@@ -4,7 +4,6 @@ import csv
 import functools
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
@@ -43,11 +42,9 @@ def stream_table(path: Path) -> Iterator[list[str]]:
         yield from filter(None, csv.reader(stream))
 
 
-def grouped(rows: Iterable[dict[str, str]], *columns: str) -> dict[tuple[str, ...], list[dict[str, str]]]:
-    groups: defaultdict[tuple[str, ...], list[dict[str, str]]] = defaultdict(list)
-    for row in rows:
-        groups[tuple(row[column] for column in columns)].append(row)
-    return groups
+def as_written(value: float) -> float:
+    """With the digits that a table keeps."""
+    return float(_number(value) or "nan")
 
 
 def plain(cell: str) -> str:

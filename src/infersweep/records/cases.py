@@ -1,7 +1,7 @@
 """A case is one measurement. A shard is the cases that one job runs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from infersweep.errors import InputError
@@ -30,27 +30,41 @@ class Keyer:
         return digest([self.study, self.method, self.machine, dict(self.versions), present])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Case:
     """One requested row. Rows that ask for the same measurement share a key and a record."""
 
     key: str
     spec: dict[str, Any]
+    """The study's typed spec, as it is stored in the record."""
     name: str
     """The config entry that asked for it."""
     label: str
     """Tells it from the entry's other cases."""
-    tags: dict[str, Any]
-    """Values for its row that play no part in the measurement."""
     timeout_s: float
-    expander: str | None = None
-    """Set on a case that only finds out which cases to run: the module whose `follow_up(case, record)` lists them."""
+    expected_s: float = 1.0
+    """A guess at how long it takes. A placeholder's includes its follow-ups."""
+    tags: dict[str, Any] = field(default_factory=dict)
+    """Values for its row that play no part in the measurement."""
+    stands_for: int = 0
+    """Set on a placeholder, which finds out which cases follow it: a guess at how many those are."""
     inputs: tuple[str, ...] = ()
     """The files and folders whose content is in the key, and which the worker reads later. A follow-up has no
-    others than the case that found it."""
+    others than its placeholder."""
+    former_key: str | None = None
+    """The key under which an earlier release stored the same result."""
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self.stands_for > 0
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Those under which to look for its record."""
+        return (self.key, self.former_key) if self.former_key else (self.key,)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Demand:
     """What a shard first asks a cluster for."""
 
@@ -58,30 +72,37 @@ class Demand:
     minutes: int = 15
     gpus: int = 1
     """If its device is a GPU."""
+    cpus: int = 4
+    """Beside those GPUs."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Shard:
     name: str
-    runner: str
-    """The module whose `open_session` runs the cases."""
-    setup: dict[str, Any]
-    """What the session needs before its first case, such as the device."""
     cases: list[Case]
+    setup: dict[str, Any] = field(default_factory=dict)
+    """What the session needs before its first case."""
     libraries: tuple[str, ...] = ()
     """The packages whose versions go into each record."""
     device: str | None = None
-    """Where the cases are timed. Without one, their records hold on any hardware."""
+    """Where the cases run. Without one, their records hold on any hardware."""
+    is_timed: bool = False
+    startup_s: float = 2.0
+    """A guess at how long the session takes to open."""
     demand: Demand = Demand()
-    reads: tuple[str, ...] = ()
-    """The studies whose tables its cases read."""
+    reads_rows: bool = False
+    """Whether its cases use the rows of the studies that its study reads."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Expansion:
     """A study's section of the config, as work."""
 
     cases: list[Case]
     """In the order of the table's rows."""
     shards: list[Shard]
-    warnings: tuple[str, ...] = ()
+    warnings: Sequence[str] = ()
+    files_read: Sequence[str] = ()
+    """The user's files that planning itself read."""
+    offers: Sequence[object] = ()
+    """What the studies that read this one may know of its cases before those have run."""

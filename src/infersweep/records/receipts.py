@@ -1,15 +1,20 @@
 """A shard job's declared output: the records that answer its cases.
 
-Snakemake deletes a job's outputs before it runs, so the records cannot be outputs themselves. Planning reads the
-receipts to decide which shards must run, which makes that decision independent of .snakemake/ and of file times.
+The records cannot be outputs themselves, since Snakemake takes back the outputs of a job that fails.
 """
 
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from infersweep.inputs.fingerprints import digest_bytes
-from infersweep.records.store import holds
+from infersweep.records.cases import Case
+from infersweep.records.record import Record
+from infersweep.records.store import holds, read_record
+
+FollowUps = Callable[[Case, Record], list[Case]]
+"""Lists the cases that take a placeholder's place, from its good record."""
 
 
 class StoredRecord(BaseModel):
@@ -25,7 +30,9 @@ class StoredRecord(BaseModel):
 
 class Receipt(BaseModel):
     planned_on: str | None
-    """The hardware of the host that planned the job, where the timings are to stand for that host."""
+    """With `machine: local`: the hardware of the host that planned the job."""
+    placement: str | None = None
+    """With `machine: local`: what the job asked a cluster for, or nothing if it ran on that host. None if unknown."""
     failures: int
     records: dict[str, StoredRecord]
 
@@ -33,15 +40,12 @@ class Receipt(BaseModel):
     def read(cls, path: Path) -> "Receipt":
         return cls.model_validate_json(path.read_bytes())
 
-
-def is_settled(path: Path, output_dir: Path, planned_on: str | None) -> bool:
-    """Whether the shard has nothing left to do: no failure to retry, and every record as the job left it."""
-    try:
-        receipt = Receipt.read(path)
-        return (
-            receipt.failures == 0
-            and receipt.planned_on == planned_on
-            and all(each.is_intact(output_dir) for each in receipt.records.values())
-        )
-    except (OSError, ValueError):
-        return False
+    def answers(
+        self, cases: Iterable[Case], output_dir: Path, follow_ups: FollowUps
+    ) -> Iterator[tuple[Case, StoredRecord]]:
+        """For the cases and all that follow from them. It raises KeyError at one that it has no record for."""
+        for case in cases:
+            stored = self.records[next((key for key in case.keys if key in self.records), case.key)]
+            yield case, stored
+            if case.is_placeholder and (record := read_record(output_dir / stored.file)).status == "ok":
+                yield from self.answers(follow_ups(case, record), output_dir, follow_ups)

@@ -1,14 +1,10 @@
 """The stored result of a case. docs/outputs.md describes the format, which later releases must keep reading."""
 
-import importlib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
-from infersweep.records.cases import Case
+from infersweep.outputs.printable import printable
 
 FORMAT = 1
 
@@ -42,6 +38,16 @@ class Outcome(_Stored):
     details: dict[str, Any] = {}
     samples: dict[str, list[float]] = {}
 
+    @field_validator("reason", "notes", "details", mode="before")
+    @classmethod
+    def _without_unprintable_text(cls, value: object) -> object:
+        """A server's or a file's own words end up here. JSON cannot store half a surrogate pair."""
+        if isinstance(value, dict):
+            return {key: cls._without_unprintable_text(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [cls._without_unprintable_text(each) for each in value]
+        return printable(value) if isinstance(value, str) else value
+
 
 class Host(_Stored):
     cpu: str
@@ -70,28 +76,3 @@ class Record(Outcome):
     duration_s: float
     attachments: dict[str, int] = {}
     """The files that the case saved in the folder beside the record, with their sizes in bytes."""
-
-
-def follow_ups(case: Case, record: Record) -> list[Case]:
-    """The cases that take this one's place, if it was there to find them."""
-    if not case.expander or record.status != "ok":
-        return []
-    return list(importlib.import_module(case.expander).follow_up(case, record))
-
-
-@dataclass(frozen=True)
-class Result:
-    """A requested row with the record that answers it."""
-
-    case: Case
-    record: Record
-    attachments: Path
-    """The folder of files that the case saved, if it saved any."""
-
-
-class Results(list[Result]):
-    """A study's results in the order of the config, and the paths of the tables that it may read."""
-
-    def __init__(self, results: Iterable[Result], tables: Mapping[str, Path]) -> None:
-        super().__init__(results)
-        self.tables = tables

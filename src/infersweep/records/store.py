@@ -38,6 +38,12 @@ class Store:
         self._set_aside(key, "damaged")
         return None
 
+    def peek(self, key: str) -> Record | None:
+        """As `get`, for planning, which changes nothing."""
+        with suppress(OSError, ValueError):
+            return read_record(self.path(key))
+        return None
+
     def put(self, record: Record) -> None:
         with suppress(FileNotFoundError, ValueError):
             if read_record(self.path(record.key)).status == "ok":

@@ -1,1 +1,1 @@
-"""What is made from all the studies together: results.csv, advice, the comparison, the summary and report.html."""
+"""What is made from all the studies together: results.csv, the summary and report.html."""

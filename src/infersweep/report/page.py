@@ -5,7 +5,6 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,12 @@ from PIL import Image
 
 from infersweep import __version__
 from infersweep.outputs.files import slug
-from infersweep.records.record import Record, Result
-from infersweep.report.overview import Overview, count_cases
-from infersweep.report.views import TITLES, VIEWS, table_data
+from infersweep.outputs.printable import printable
+from infersweep.outputs.wording import counted, period
+from infersweep.records.record import Record
+from infersweep.records.results import Result
+from infersweep.report.overview import Overview
+from infersweep.report.views import TOPICS, table_data
 
 MAX_PLOTS = 24
 _HERE = Path(__file__).parent
@@ -31,39 +33,40 @@ class _Plot:
     data: str
 
 
-def render(digest: Overview, tables: Mapping[str, Path], plots: Mapping[str, Sequence[Path]], config: str) -> str:
-    """`tables` has each topic's folder of tables."""
-    script, environment = (
-        (_HERE / "report.js").read_text("utf-8"),
-        jinja2.Environment(autoescape=True, trim_blocks=True),
-    )
+def render(overview: Overview, folders: Mapping[str, Path], plots: Mapping[str, Sequence[Path]], config: str) -> str:
+    """`folders` has, for each topic, the folder whose tables/ is its own."""
+    script = (_HERE / "report.js").read_text("utf-8")
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     topics = [
         {
             "id": topic,
             "title": title,
-            "tally": digest.tally(topic),
-            "findings": digest.findings[topic],
-            "plots": [_plot(path) for path in _chosen(plots.get(topic, ()), digest.results.get(topic, []))],
+            "tally": overview.tally(topic),
+            "findings": overview.findings[topic],
+            "plots": [_plot(path) for path in _chosen(plots.get(topic, ()), overview.results[topic].cases)]
+            if topic in plots
+            else [],
             "more_plots": max(0, len(plots.get(topic, ())) - MAX_PLOTS),
             "tables": [
-                data for view in VIEWS[topic] if (data := table_data(view, tables[topic] / f"{view.table}.csv"))
+                data for view in views if (data := table_data(view, folders[topic] / "tables" / f"{view.table}.csv"))
             ],
         }
-        for topic, title in TITLES.items()
-        if topic in digest.findings
+        for topic, (title, views) in TOPICS.items()
+        if topic in overview.findings
     ]
-    return environment.from_string((_HERE / "report.html.jinja").read_text("utf-8")).render(
-        digest=digest,
+    page = environment.from_string((_HERE / "report.html.jinja").read_text("utf-8")).render(
+        overview=overview,
         topics=topics,
-        sources=list(_provenance(digest)),
+        sources=list(_provenance(overview)),
         config=config,
         version=__version__,
-        count_cases=count_cases,
+        counted=counted,
         style=(_HERE / "report.css").read_text("utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+    return printable(page)
 
 
 def _chosen(paths: Sequence[Path], results: Sequence[Result]) -> list[Path]:
@@ -86,19 +89,18 @@ def _plot(path: Path) -> _Plot:
         return _Plot(path.name, image.info.get("Title", ""), *image.size, base64.b64encode(path.read_bytes()).decode())
 
 
-def _provenance(digest: Overview) -> Iterator[dict[str, Any]]:
+def _provenance(overview: Overview) -> Iterator[dict[str, Any]]:
     groups: defaultdict[tuple[str, ...], list[Record]] = defaultdict(list)
-    for record in (result.record for result in digest.everything):
+    for record in (result.record for result in overview.everything):
         versions = ", ".join([record.tool, *(f"{name} {each}" for name, each in record.versions.items() if each)])
         groups[record.study, record.machine, f"{record.hostname}: {record.host}", versions].append(record)
     for (study, machine, host, versions), records in groups.items():
-        times = [datetime.fromtimestamp(pick(each.started_at for each in records), UTC) for pick in (min, max)]
         yield {
             "Study": study,
             "Cases": f"{len(records):,}",
             "Machine": machine,
             "Host": host,
-            "When (UTC)": " to ".join(dict.fromkeys(f"{time:%Y-%m-%d %H:%M}" for time in times)),
+            "When": period([each.started_at for each in records]),
             "Highest load": f"{max(each.load_average for each in records):.1f}",
             "Versions": versions,
         }

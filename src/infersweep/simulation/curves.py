@@ -16,13 +16,10 @@ class Curve:
     """A row for each of LOW, MEDIAN and HIGH."""
 
     @classmethod
-    def of(cls, rows: Iterable[dict[str, str]], x: str, metric: str) -> "Curve":
-        """Of several points at one place, the slowest."""
-        columns = (f"{metric}_low_ms", f"{metric}_ms", f"{metric}_high_ms")
-        points = {
-            round(float(row[x])): [float(row[column] or row[f"{metric}_ms"]) for column in columns]
-            for row in sorted(rows, key=lambda row: float(row[f"{metric}_ms"]))
-        }
+    def of(cls, found: Iterable[tuple[float, float, float, float]]) -> "Curve":
+        """From each point's place, and its low, median and high ms. Of several points at one place, the slowest."""
+        in_order = sorted(found, key=lambda point: point[2])
+        points = {round(x): ms for x, *ms in in_order}
         return cls(np.array(sorted(points)), np.array([points[place] for place in sorted(points)]).T)
 
     def at(self, x: Any) -> Any:

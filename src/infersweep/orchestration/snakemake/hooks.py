@@ -1,113 +1,142 @@
-"""What Snakemake's main process does around the jobs: the lock, the jobs' files, stale outputs, the last words."""
+"""What Snakemake's main process does around the jobs: the lock, stale outputs, the progress display, the last words."""
 
 import atexit
+import contextlib
 import json
 import os
+import shutil
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from infersweep.errors import InputError, disk_trouble
 from infersweep.execution import leases
-from infersweep.execution.supervisor import ShardJob
-from infersweep.orchestration import jobs
-from infersweep.orchestration.plan import Plan
-from infersweep.orchestration.snakemake import slurm
+from infersweep.orchestration.plan import SUMMARY, Plan
+from infersweep.orchestration.progress import ALL_REUSED, ProgressDisplay, work_of
+from infersweep.orchestration.snakemake import chatter, slurm
+from infersweep.orchestration.snakemake.internals import Invocation
+from infersweep.orchestration.snakemake.job_files import JobFiles
 from infersweep.outputs.files import write_atomically
+from infersweep.outputs.printable import printable
 
 
-class Run:
-    def __init__(self, workflow: Any, plan: Plan, folder: Path, is_module: bool) -> None:
-        self._workflow, self._plan, self._folder, self._is_module = workflow, plan, folder, is_module
-        # Absolute, because Snakemake leaves the working directory before it exits.
-        self._stamp = plan.report.stamp("report").absolute()
-        self._summary = (plan.report.output_dir / jobs.SUMMARY).absolute()
-        self._has_started = False
-        self._if_unfinished = ""
-
-    def due(self, stamp: Path, name: str) -> Path:
-        """An input that is newer than a job's outputs while its stamp is missing, so that any can be a target."""
-        path, moment = self._folder / f"{name}.due", 1 if stamp.exists() else time.time()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-        os.utime(path, (moment, moment))
-        return path
-
-    def start_once(self, partition: slurm.Partition) -> None:
-        """Does nothing unless Snakemake is going to run jobs."""
-        workflow = self._workflow
-        if self._has_started or not workflow.executor_plugin or workflow.dryrun:
+class Hooks:
+    def __init__(self, invocation: Invocation, job_files: JobFiles, plan: Callable[[], Plan]) -> None:
+        self._invocation, self._job_files, self._plan = invocation, job_files, plan
+        self._display: ProgressDisplay | None = None
+        self._to_make: set[Path] = set()
+        if not invocation.is_main_process:
             return
-        self._has_started = True
-        if workflow.touch:
-            raise InputError("--touch would pass old results off as new. Run without it: nothing is measured twice.")
-        leases.claim_output(self._plan.report.output_dir)
-        plan = self._plan.forcing(self._is_forced)
-        if not workflow.local_exec:
-            plan = self._for_a_cluster(plan, partition)
-        described: dict[str, object] = {job.receipt.stem: job for job in plan.shards}
-        described |= {job.version: job for job in plan.report.studies} | {plan.report.version: plan.report}
-        for path in self._folder.glob("*.json"):
-            path.unlink()
-        for name, job in described.items():
-            jobs.save_job(job, self._folder / f"{name}.json")
-        # Files must not vanish while Snakemake is still looking at them, so that waits for its start hook.
-        earlier_hook = workflow._onstart
-        workflow._onstart = lambda log: self._before_the_jobs(plan) or earlier_hook(log)
-        atexit.register(self._sum_up)  # Not in a hook: none fires when there is nothing to do.
+        # Not `onsuccess` or `onerror`: neither fires when there is nothing to do, and the summary is wanted then too.
+        atexit.register(self._sum_up, Path.cwd())
+        if invocation.is_module:
+            invocation.start_with_the_importing_workflow(self.start)
+        else:
+            chatter.quieten(lambda: invocation.runs_jobs and not invocation.is_verbose, self._say)
 
-    def _before_the_jobs(self, plan: Plan) -> Any:
-        wanted = {Path(path) for job in self._workflow.dag.needrun_jobs() for path in job.output}
-        shards = [job if job.receipt in wanted else replace(job, measure_after=0) for job in plan.shards]
-        jobs.withdraw_outdated(replace(plan, shards=shards))
-        if plan.report.stamp("report") in wanted:
-            is_forced = any(job.measure_after for job in shards)
-            advice = (
-                "Without -F or -R the run goes on, and with them it starts over"
-                if is_forced
-                else "The same command resumes"
-            )
-            self._if_unfinished = f"The run did not finish. Finished cases are stored. {advice}.\n"
+    def start(self) -> None:
+        if not self._job_files.described:  # An importing workflow's run that needs none of these rules.
+            return
+        invocation, plan = self._invocation, self._plan()
+        with plain_errors():
+            if invocation.only_touches:
+                raise InputError(
+                    "--touch would pass old results off as new. Run without it: nothing is measured twice."
+                )
+            leases.claim_output(plan.report.output_dir)
+            self._job_files.write_again()
+            if invocation.on_a_cluster:
+                self._prepare_for_a_cluster(plan)
+            self._to_make = invocation.outputs_to_make()
+            self._withdraw(plan)
+            folder = self._job_files.folder.absolute() / "events"
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            work = work_of(plan.shards, invocation.on_a_cluster)
+            ours = {job.title: work[job.title] for job in plan.shards if job.receipt in self._to_make}
+            stored = {title: own for title, own in work.items() if not own.cases}
+            self._display = ProgressDisplay(folder, stored | ours, may_be_live=not invocation.is_module)
 
-    def _sum_up(self) -> None:
-        print(f"\n{self._summary.read_text('utf-8') if self._stamp.exists() else self._if_unfinished}", file=sys.stderr)
+    def _withdraw(self, plan: Plan) -> None:
+        """Only what this run makes again. What it leaves out of date, it names at the end."""
+        from infersweep.orchestration.jobs import remove_leftovers
 
-    def _for_a_cluster(self, plan: Plan, partition: slurm.Partition) -> Plan:
+        if plan.report.products.manifest in self._to_make:
+            remove_leftovers(plan.report)
+        for products in (
+            plan.report.products,
+            *(each for job in plan.report.studies for each in (job.plots, job.tables)),
+        ):
+            if products.manifest in self._to_make:
+                products.withdraw()
+
+    def _prepare_for_a_cluster(self, plan: Plan) -> None:
+        def write(given: dict[str, Any]) -> Path:
+            content = given if self._invocation.is_module else {"output_dir": plan.report.output_dir}
+            path = self._job_files.folder.absolute() / "frozen.yaml"
+            write_atomically(path, json.dumps(content, default=str, ensure_ascii=False))
+            return path
+
         if " " in sys.executable:
             raise InputError(
                 f"Snakemake cannot start a cluster's jobs with {sys.executable!r}. Install infersweep in a path "
                 "without spaces. The config and the results may stay where they are."
             )
-        if any(job.shard.device == "auto" for job in plan.shards):
+        for study in dict.fromkeys(job.study for job in plan.shards if job.shard.device == "auto"):
+            name = self._invocation.site_resource(f"{study}_measure", "slurm_partition", None, (), 1)
+            partition = slurm.partition(name)
             verdict = "asks for a GPU" if partition.has_gpus else "asks for no GPU, since sinfo lists none"
-            print(f"device: auto {verdict} in the partition {partition.name or 'of the jobs'}.", file=sys.stderr)
-        if hasattr(self._workflow.executor_settings, "status_command") and slurm.lacks_accounting():
-            self._workflow.executor_settings.status_command = "squeue"  # The plugin would wait on sacct for ever.
-        # Snakemake has each job read the config files again, so the jobs get a copy that nobody edits.
-        settings, frozen = self._workflow.config_settings, self._folder.absolute() / "frozen.yaml"
-        content = settings.overwrite_config if self._is_module else {"output_dir": plan.report.output_dir}
-        write_atomically(frozen, json.dumps(content, default=str, ensure_ascii=False))
-        settings.configfiles = [frozen]
-        retries = self._workflow.execution_settings.retries
-        return replace(plan, shards=[replace(job, retries=retries) for job in plan.shards])
+            self._say(f"{study}: device: auto {verdict} in the partition {partition.name or 'of the jobs'}.")
+        if slurm.lacks_accounting():
+            self._invocation.poll_slurm_with_squeue()
+        self._invocation.give_jobs_the_config(write)
 
-    def _is_forced(self, job: ShardJob) -> bool:
-        """By the user. Snakemake also calls a job forced when it merely resumes it after a kill."""
-        settings = self._workflow.dag_settings
-        named = [*map(str, settings.forcerun), *(map(str, settings.targets) if settings.forcetargets else ())]
-        own = (f"{job.study}_measure", str(job.receipt))  # A module's rules may have a prefix.
-        return bool(settings.forceall) or any(name.endswith(own) for name in named)
+    def _sum_up(self, working_dir: Path) -> None:
+        if self._display:
+            self._display.close()
+            shutil.rmtree(working_dir / self._job_files.folder / "events", ignore_errors=True)
+        if self._job_files.described and self._invocation.runs_jobs:
+            with contextlib.chdir(working_dir):  # Snakemake has left it by now.
+                self._say(f"\n{self._last_words(self._plan())}")
+
+    def _last_words(self, plan: Plan) -> str:
+        stale, output_dir = out_of_date(plan), plan.report.output_dir
+        if not stale:
+            is_all_reused = not (self._display and self._display.finished)
+            summary = (output_dir / SUMMARY).read_text("utf-8")
+            return f"{ALL_REUSED}\n{summary}" if is_all_reused else summary
+        manifests = [each.manifest for job in plan.report.studies for each in (job.tables, job.plots)]
+        wanted = self._to_make & {*manifests, plan.report.products.manifest, *(job.receipt for job in plan.shards)}
+        if all(path.exists() for path in wanted):
+            return f"Missing or out of date in {output_dir}: {', '.join(stale)}. A run without a target makes them.\n"
+        if any(job.forced_keys for job in plan.shards):
+            advice = "Without -F, -R or --again the run goes on, and with them it starts over"
+            return f"The run did not finish. Finished cases are stored. {advice}.\n"
+        return "The run did not finish. Finished cases are stored. The same command resumes.\n"
+
+    def _say(self, text: str) -> None:
+        if self._display:
+            self._display.say(text)
+        else:
+            print(printable(text), file=sys.stderr, flush=True)
 
 
-@contextmanager
-def plain_errors() -> Iterator[None]:
+def out_of_date(plan: Plan) -> list[str]:
+    """The outputs that are missing, or are not those of this config and these records."""
+    names = []
+    for job in plan.report.studies:
+        names += [] if job.tables.are_current() else [f"tables/{job.study}.csv"]
+        names += [] if job.plots.are_current() else [f"plots/{job.study}/"]
+    return names if plan.report.products.are_current() else [*names, "results.csv", "report.html"]
+
+
+@contextlib.contextmanager
+def plain_errors(exit_code: int = 1) -> Iterator[None]:
     """Snakemake would wrap any exception in a traceback, SystemExit included."""
     try:
         yield
     except (InputError, OSError) as error:
-        print(f"\n{disk_trouble(error) if isinstance(error, OSError) else error}", file=sys.stderr, flush=True)
-        os._exit(1)
+        message = disk_trouble(error) if isinstance(error, OSError) else str(error)
+        print(f"\n{printable(message)}", file=sys.stderr, flush=True)
+        os._exit(exit_code)

@@ -1,106 +1,214 @@
-"""What the Snakefile needs to know: the config, the plan, and the files and resources of each rule."""
+"""What the Snakefile needs: the plan for its config, and the inputs and resources of each rule."""
 
+import functools
+import gc
+import json
 import os
+import re
 import sys
+import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+from snakemake.exceptions import WorkflowError
 from snakemake.io import ancient
 
 from infersweep import project
-from infersweep.compare import comparison
-from infersweep.config import Config, load_config, names_a_study, parse_config
-from infersweep.execution.supervisor import ShardJob
+from infersweep.config import load_config, names_a_study, parse_config
+from infersweep.errors import InputError
+from infersweep.execution.shard_job import ShardJob
 from infersweep.inputs.fingerprints import digest
 from infersweep.inputs.yaml_files import read_yaml
-from infersweep.orchestration import jobs
-from infersweep.orchestration.plan import Plan, ReportJob, make_plan
-from infersweep.orchestration.snakemake.hooks import Run, plain_errors
+from infersweep.orchestration.plan import Plan, StudyJob, make_plan
+from infersweep.orchestration.snakemake.hooks import Hooks, out_of_date, plain_errors
+from infersweep.orchestration.snakemake.internals import Invocation
+from infersweep.orchestration.snakemake.job_files import JobFiles
 from infersweep.orchestration.snakemake.resources import Resources
-from infersweep.records.cases import Shard
+from infersweep.outputs.files import slug
+from infersweep.outputs.printable import printable
+from infersweep.studies.registry import STUDIES
+
+InputFunction = Callable[[Any], Any]
 
 
 class Pipeline:
-    def __init__(self, workflow: Any, given: Mapping[str, Any], root: str) -> None:
-        self._workflow, self._root = workflow, Path(root)
-        self._is_module = not workflow.modifier.is_main_snakefile()
-        self.resources = Resources(workflow, self._shard)
-        self._export_environment()
-        with plain_errors():
-            # A cluster's job reads the Snakefile again. It must not plan again: the inputs may have been edited since.
-            plan = make_plan(self._load_config(given)) if workflow.is_main_process else _no_plan(given)
-        self.report, self.out = plan.report, plan.report.output_dir
-        self._shards = {job.receipt.stem: job.shard for job in plan.shards}
-        self._folder = Path(".snakemake", "infersweep", digest(str(self.out))[:8])
-        self._run = Run(workflow, plan, self._folder, self._is_module) if workflow.is_main_process else None
-        for warning in self.report.warnings:
-            print(f"Warning: {warning}", file=sys.stderr)
+    known_studies = tuple(STUDIES)
 
-    def products(self) -> list[Path]:
-        """Named one by one, because Snakemake rebuilds a missing file only if something asks for it."""
-        paths = [self.out / "results.csv", self.out / "report.html", *self.report_files(), self.report.stamp("report")]
-        for job in self.report.studies:
-            paths += [self.out / "tables" / f"{job.study}.csv", job.figures, *job.stamps.values()]
-        return paths
+    def __init__(self, workflow: Any, config: Mapping[str, Any], root: str) -> None:
+        self.invocation = invocation = Invocation(workflow)
+        # A cluster's job reads the Snakefile again. It must not plan again: the inputs may have been edited since.
+        self._planned: Plan | None = None
+        if invocation.is_main_process:
+            # Making thousands of cases would have the collector walk all of Snakemake's objects again and again.
+            gc.disable()
+            self._planned = _plan(invocation, config, Path(root))
+            gc.freeze()
+            gc.enable()
+            self.out = self._planned.report.output_dir
+            _export_environment(Path(root))
+        else:
+            self.out = Path(config.get("output_dir", "results")).expanduser()
+        self.job_files = JobFiles(self.out, invocation)
+        self.studies = [job.study for job in self._planned.report.studies] if self._planned else []
+        self.decision_files = self._planned.report.decision_files if self._planned else []
+        self.table_files = self._planned.report.table_files if self._planned else []
+        self.hooks = Hooks(invocation, self.job_files, lambda: self.plan)
 
-    def report_files(self) -> list[Path]:
-        names = [jobs.SUMMARY, jobs.RESOLVED_CONFIG]
-        names += ["tables/advice.csv"] if self.report.advise else []
-        names += comparison.FILES if self.report.compare else []
-        return [self.out / name for name in names]
+    def study(self, name: str) -> "StudyRules":
+        return StudyRules(self, name)
 
-    def tables_read(self, wildcards: Any) -> list[Any]:
-        """`ancient`, because the shard's own name says whether what it takes from them has changed."""
-        reads = self._shard(wildcards).reads if self._run else ()
-        return [ancient(self.out / "tables" / f"{study}.csv") for study in reads]
+    @functools.cached_property
+    def plan(self) -> Plan:
+        """With what Snakemake knows only after it has read the Snakefile: what is forced, and where jobs run."""
+        assert self._planned
+        plan = self._planned.forcing(lambda job: self.invocation.is_forced(f"{job.study}_measure", job.receipt))
+        if self.invocation.on_a_cluster:
+            return Plan([self._for_a_cluster(job) for job in plan.shards], plan.report)
+        return plan
 
-    def due(self, stamp: Path, name: str) -> list[Path]:
-        with plain_errors():
-            return [self._run.due(stamp, name)] if self._run else []
+    def report_job(self, wildcards: Any) -> Any:
+        report = self.plan.report
+        return self.job_files.as_input("report", "results", report, not report.products.are_current())
 
-    def job_file(self, name: str | None = None) -> Callable[[Any], str]:
-        """A job reads its work from a file, since a command line is too short for it. The default is the shard's.
+    def category(self, title: str) -> InputFunction:
+        """For `--report`, which runs no job, and so would show an earlier run's figures as this config's."""
 
-        Asking for one starts the run. An `onstart` block cannot, since Snakemake ignores a module's.
+        def if_current(wildcards: Any) -> str:
+            with plain_errors():
+                if self._out_of_date:
+                    raise InputError(
+                        f"No report was made, since these are missing or out of date: {', '.join(self._out_of_date)}. "
+                        "Run without --report first."
+                    )
+            return title
+
+        return if_current
+
+    def detail_pattern(self) -> str:
+        """Matches the plots and the entries' files, whose names depend on the results."""
+        entries = {
+            f"{job.study}/{slug(name)}/"
+            for job in (self._planned.report.studies if self._planned else ())
+            for name in {case.name for case in job.cases}
+        }
+        patterns = [
+            *(rf"plots/{study}/[^/]+\.png" for study in self.studies),
+            *(f"{re.escape(each)}.+" for each in entries),
+        ]
+        return "|".join([*sorted(patterns), r"tables/serving_estimates\.csv"])
+
+    def manifest_of_detail(self, wildcards: Any) -> Path:
+        first, second = wildcards.detail.split("/")[:2]
+        if first == "plots":
+            return self.study(second).job.plots.manifest
+        return self.study("serving" if first == "tables" else first).job.tables.manifest
+
+    @functools.cached_property
+    def _out_of_date(self) -> list[str]:
+        return out_of_date(self.plan)
+
+    def _for_a_cluster(self, job: ShardJob) -> ShardJob:
+        if job.machine == "local" and job.shard.device:
+            job = replace(job, placement=self.study(job.study).placement(SimpleNamespace(shard=job.shard.name)))
+        is_idle = job.settling_receipt(STUDIES[job.study].follow_ups) is not None
+        return replace(job, retries=self.invocation.retries, is_idle=is_idle)
+
+
+class StudyRules:
+    """The input functions and resources of one study's rules."""
+
+    def __init__(self, pipeline: Pipeline, study: str) -> None:
+        self._pipeline, self._study = pipeline, study
+        resources = Resources(pipeline.invocation, f"{study}_measure", self._shard_job)
+        self.threads, self.resources, self.placement = resources.threads, resources.by_name(), resources.placement
+        self.category = pipeline.category(study)
+
+    @property
+    def job(self) -> StudyJob:
+        for job in self._pipeline.plan.report.studies:
+            if job.study == self._study:
+                return job
+        raise WorkflowError(f"The config has no {self._study} section.")
+
+    def measure_job(self, wildcards: Any) -> Any:
+        files = self._pipeline.job_files
+        if not self._pipeline.invocation.is_main_process:
+            return files.read(self._study, wildcards.shard, ShardJob)[0]
+        job = self._shard_job(wildcards)
+        return files.as_input(self._study, job.shard.name, job, not job.is_settled(STUDIES[self._study].follow_ups))
+
+    def table_job(self, wildcards: Any) -> Any:
+        return self._pipeline.job_files.as_input(self._study, "+table", self.job, not self.job.tables.are_current())
+
+    def plots_job(self, wildcards: Any) -> Any:
+        return self._pipeline.job_files.as_input(self._study, "+plots", self.job, not self.job.plots.are_current())
+
+    def receipts(self, wildcards: Any) -> list[Path]:
+        return self.job.receipts
+
+    def reads_rows(self, wildcards: Any) -> bool:
+        return self._shard_job(wildcards).shard.reads_rows
+
+    def user_files(self, wildcards: Any) -> list[Any]:
+        """`ancient`, because their content is in the cases' keys.
+
+        One that is also an output would make a cycle. One that is dated in the future would fail the job.
         """
+        if not self._pipeline.invocation.is_main_process:
+            return []
+        out, now = self._pipeline.out.resolve(), time.time()
+        paths = [Path(name).expanduser() for name in sorted(self._shard_job(wildcards).input_states)]
+        files = [path for path in paths if path.is_file() and path.stat().st_mtime < now]
+        detail = re.compile(f"{re.escape(str(out))}/({self._pipeline.detail_pattern()})") if files else None
+        return [ancient(str(path)) for path in files if not (detail and detail.fullmatch(str(path.resolve())))]
 
-        def path(wildcards: Any) -> str:
-            if self._run:
-                with plain_errors():
-                    self._run.start_once(self.resources.partition())
-            return str(self._folder / f"{name or wildcards.shard}.json")
-
-        return path
-
-    def _shard(self, wildcards: Any) -> Shard:
-        if self._run:
-            return self._shards[wildcards.shard]
-        with plain_errors():
-            return jobs.load_job(self._folder / f"{wildcards.shard}.json", ShardJob).shard
-
-    def _load_config(self, given: Mapping[str, Any]) -> Config:
-        if self._is_module:
-            return parse_config(given, "The module's config")
-        if path := os.environ.pop(project.CONFIG_VARIABLE, None):
-            return load_config(Path(path), given)
-        files = [Path(path) for path in self._workflow.overwrite_configfiles]
-        for file in files:
-            read_yaml(file, check_only=True)  # Snakemake's own reader lets a repeated key pass.
-        if files or names_a_study(given):
-            return parse_config(given, " with ".join(map(str, files)) or "The config")
-        return parse_config({**project.demo(self._root), **given})
-
-    def _export_environment(self) -> None:
-        """Makes the jobs use this interpreter and this copy of the package.
-
-        As a rule's parameter, a path would make Snakemake run everything again once the package has moved.
-        """
-        for name, folder in (("PATH", Path(sys.executable).parent), ("PYTHONPATH", Path(__file__).parents[3])):
-            os.environ[name] = os.pathsep.join(filter(None, [str(folder), os.environ.get(name)]))
-        os.environ["INFERSWEEP_SCRIPTS"] = str(self._root / "workflow" / "scripts")
+    def _shard_job(self, wildcards: Any) -> ShardJob:
+        if not self._pipeline.invocation.is_main_process:
+            return self._pipeline.job_files.read(self._study, wildcards.shard, ShardJob)[1]
+        for job in self._pipeline.plan.shards:
+            if (job.study, job.shard.name) == (self._study, wildcards.shard):
+                return job
+        raise WorkflowError(f"The config gives the {self._study} study no shard {wildcards.shard!r}.")
 
 
-def _no_plan(given: Mapping[str, Any]) -> Plan:
-    """Enough for the rules' file patterns."""
-    return Plan([], ReportJob(Path(given.get("output_dir", "results")).expanduser(), [], "", [], "none"))
+def _plan(invocation: Invocation, given: Mapping[str, Any], root: Path) -> Plan:
+    request = {} if invocation.is_module else json.loads(os.environ.pop(project.RUN_VARIABLE, "{}"))
+    files = [Path(request["config"])] if request else invocation.config_files
+    with plain_errors(exit_code=2 if request else 1):
+        if invocation.is_module:
+            config = parse_config(given, "The module's config")
+        elif request:
+            config = load_config(files[0], given)
+        elif files or names_a_study(given):
+            for file in files:
+                read_yaml(file, check_only=True)  # Snakemake's own reader lets a repeated key pass.
+            config = parse_config(given, " with ".join(map(str, files)) or "The config")
+        else:
+            config = parse_config({**project.demo(root), **given})
+        plan = make_plan(config, files).measuring_again(request.get("again", []))
+        plan.require_safe()
+    for warning in plan.report.warnings:
+        print(printable(f"Warning: {warning}"), file=sys.stderr)
+    return plan
+
+
+def _export_environment(root: Path) -> None:
+    """Makes the jobs use this interpreter and this copy of the package.
+
+    As a rule's parameter, a path would make Snakemake run everything again once the package has moved.
+    """
+    package = Path(__file__).resolve().parents[2]
+    importable = package.parent
+    if importable != (root / "src").resolve():
+        # The package's neighbours in site-packages must not get ahead of a conda environment's own.
+        importable = Path(".snakemake", "infersweep", f"import-{digest(str(package))[:8]}").absolute()
+        with suppress(OSError):  # It exists already, or the file system has no links.
+            importable.mkdir(parents=True, exist_ok=True)
+            (importable / package.name).symlink_to(package)
+    for name, folder in (("PATH", Path(sys.executable).parent), ("PYTHONPATH", importable)):
+        os.environ[name] = os.pathsep.join(filter(None, [str(folder), os.environ.get(name)]))
+    os.environ["INFERSWEEP_SCRIPTS"] = str(root / "workflow" / "scripts")

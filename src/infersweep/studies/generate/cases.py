@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from infersweep.execution.host import versions_of
+from infersweep.execution.host import is_on_cpu, versions_of
 from infersweep.inputs.fingerprints import fingerprint
 from infersweep.inputs.hub import local_folder
 from infersweep.outputs.files import slug
@@ -28,11 +28,20 @@ def expand(entries: Sequence[GenerateEntry], machine: str) -> Expansion:
         cases += own
         # Entries that ask for the same row share its record, so only the first measures it.
         if new := [case for case in own if case.key not in planned]:
-            runner, setup = "infersweep.studies.generate.run", {"device": entry.device}
-            demand = Demand(8000, 20 + 5 * len(new))
-            shards.append(Shard(slug(entry.name), runner, setup, new, _LIBRARIES, entry.device, demand))
+            shards.append(
+                Shard(
+                    name=slug(entry.name),
+                    cases=new,
+                    setup={"device": entry.device},
+                    libraries=_LIBRARIES,
+                    device=entry.device,
+                    is_timed=True,
+                    startup_s=15,
+                    demand=Demand(memory_mb=8000, minutes=20 + 5 * len(new)),
+                )
+            )
         planned |= {case.key for case in own}
-    return Expansion(cases, shards)
+    return Expansion(cases=cases, shards=shards)
 
 
 def _cases(entry: GenerateEntry, machine: str) -> list[Case]:
@@ -40,11 +49,22 @@ def _cases(entry: GenerateEntry, machine: str) -> list[Case]:
     folder = local_folder(entry.model)
     contents = {"weights": folder and fingerprint(folder), "text": fingerprint(entry.text or DEFAULT_TEXT)}
     cases, inputs = [], tuple(str(path) for path in (folder, entry.text) if path)
+    token_s = 0.1 if is_on_cpu(entry.device) else 0.03
     for attention, recipe in itertools.product(dict.fromkeys(entry.attention), dict.fromkeys(entry.recipes)):
         optional = OPTIONAL_PACKAGES.get(parse_recipe(recipe).family, ())
-        optional += ("flash-attn",) * (attention == "flash_attention_2")
-        keyer = Keyer("generate", METHOD, machine, versions_of([*_LIBRARIES, *optional]))
+        flash = ["flash-attn"] if attention == "flash_attention_2" else []
+        keyer = Keyer("generate", METHOD, machine, versions_of([*_LIBRARIES, *optional, *flash]))
         spec = shared | {"recipe": recipe, "attention": attention}
         label = recipe if attention == "auto" else f"{recipe} {attention}"
-        cases.append(Case(keyer(spec | contents), spec, entry.name, label, {}, entry.timeout_s, inputs=inputs))
+        cases.append(
+            Case(
+                key=keyer(spec | contents),
+                spec=spec,
+                name=entry.name,
+                label=label,
+                timeout_s=entry.timeout_s,
+                expected_s=10 + max(entry.max_time_s, 7 * entry.new_tokens * token_s),
+                inputs=inputs,
+            )
+        )
     return cases

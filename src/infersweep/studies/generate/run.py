@@ -38,11 +38,11 @@ _MOST_CHARACTERS_PER_TOKEN = 32
 
 
 @contextmanager
-def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCase]:
+def open_session(workspace: Workspace) -> Iterator[RunCase[GenerateSpec]]:
     transformers.logging.disable_progress_bar()
-    with leased_device(setup["device"]) as device:
+    with leased_device(workspace.setup["device"]) as device:
         torch.set_num_threads(usable_cores() if device.type == "cpu" else 1)
-        yield lambda case: _run(GenerateSpec.model_validate(case.spec), device)
+        yield lambda spec, attachments: _run(spec, device)
 
 
 @dataclass(frozen=True)

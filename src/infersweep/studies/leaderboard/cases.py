@@ -8,6 +8,7 @@ from typing import Any
 
 from infersweep.errors import InputError
 from infersweep.inputs.fingerprints import fingerprint
+from infersweep.inputs.number_format import has_plain_numbers
 from infersweep.inputs.schema import validate
 from infersweep.inputs.yaml_files import read_yaml
 from infersweep.records.cases import MAX_CASES, Case, Demand, Expansion, Keyer, Shard, require_room
@@ -16,6 +17,7 @@ from infersweep.studies.leaderboard.config import HubPath, Leaderboard, Machines
 
 # Raise it when a change to a reader or a label changes the rows that a file gives.
 METHOD = 1
+_USUAL_MATCHES = 5
 _IN_A_FOLDER = ("benchmark.json", "perf-df-*.csv", "llm-perf-leaderboard-*.csv")
 
 
@@ -36,16 +38,17 @@ def expand(section: Leaderboard, machine: str) -> Expansion:
     cases = [_case(label, spec | {"holds": "runs"}, machine, section.timeout_s) for label, spec in files.items()]
     if scores := _scores(section):
         cases.append(_case(scores[0], scores[1] | {"holds": "scores"}, machine, section.timeout_s))
-    demand = Demand(4000, 20 + len(cases) // 100)
-    shard = Shard("files", "infersweep.studies.leaderboard.run", {}, cases, ("pandas", "pyarrow"), demand=demand)
-    return Expansion(cases, [shard] if cases else [], tuple(warnings))
+    demand = Demand(memory_mb=4000, minutes=20 + len(cases) // 100)
+    shards = [Shard(name="files", cases=cases, libraries=("pandas", "pyarrow"), demand=demand)] if cases else []
+    files_read = [str(section.hardware)] if section.hardware else []
+    return Expansion(cases=cases, shards=shards, warnings=warnings, files_read=files_read)
 
 
-def follow_up(question: Case, answer: Record) -> list[Case]:
+def follow_ups(placeholder: Case, answer: Record) -> list[Case]:
     """The files that a glob on the Hub matched."""
-    shared = {key: value for key, value in question.spec.items() if key != "pattern"}
+    shared = {key: value for key, value in placeholder.spec.items() if key != "pattern"}
     return [
-        _case(f"hf://{shared['repo']}/{name}", shared | {"names": [name]}, answer.machine, question.timeout_s)
+        _case(f"hf://{shared['repo']}/{name}", shared | {"names": [name]}, answer.machine, placeholder.timeout_s)
         for name in answer.details["names"]
     ]
 
@@ -54,9 +57,18 @@ def _case(label: str, spec: dict[str, Any], machine: str, timeout_s: float) -> C
     # A local file counts by its content, and by its name because that gives the machine.
     path = Path(spec["path"]) if "path" in spec else None
     keyed = spec | {"path": path.name, "content": fingerprint(path)} if path else spec
-    key = Keyer("leaderboard", METHOD, machine, {})(keyed)
-    expander = __name__ if "pattern" in spec else None
-    return Case(key, spec, spec["holds"], label, {}, timeout_s, expander, (str(path),) if path else ())
+    if path and not has_plain_numbers(path):
+        keyed["number_format"] = "of the file"  # Format 1 took each column's by itself, and may have misread some.
+    return Case(
+        key=Keyer("leaderboard", METHOD, machine, {})(keyed),
+        spec=spec,
+        name=spec["holds"],
+        label=label,
+        timeout_s=timeout_s,
+        expected_s=0.1 if path else 3,
+        stands_for=_USUAL_MATCHES if "pattern" in spec else 0,
+        inputs=(str(path),) if path else (),
+    )
 
 
 def _files_of(source: str, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -80,7 +92,7 @@ def _files_by_hardware(section: Leaderboard, path: Path) -> Iterator[tuple[str, 
         for subset, backend in itertools.product(item.subsets, item.backends):
             name = f"perf-df-{backend}-{item.hardware}-{subset}-{item.machine}.csv"
             # The oldest files date from when PyTorch was the only backend.
-            oldest = [f"perf-df-{subset}-{item.machine}.csv"] * (backend == "pytorch")
+            oldest = [f"perf-df-{subset}-{item.machine}.csv"] if backend == "pytorch" else []
             yield name, _in_dataset(section, f"data/{name}", name, *oldest) | {"machine": item.machine}
 
 

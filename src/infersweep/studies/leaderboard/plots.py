@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from infersweep.outputs import plotting
 from infersweep.outputs.files import slug
 from infersweep.outputs.plotting import Palette
-from infersweep.records.record import Results
+from infersweep.records.results import Results
 from infersweep.studies.leaderboard import labels, speedups, table
 from infersweep.studies.leaderboard.frame import GROUP
+from infersweep.studies.leaderboard.spec import SourceRow
 
 MAX_GROUPS = 12
 _MAX_CHANGES = 20
@@ -22,10 +23,11 @@ _BOUNDS = ["decode_low_tokens_per_s", "decode_high_tokens_per_s"]
 _QUALITIES = {"score": "Open LLM score (%)", "top1_agreement": "Top-1 agreement with the reference (%)"}
 
 
-def draw(results: Results, folder: Path) -> None:
+def draw(results: Results[SourceRow], folder: Path) -> None:
     columns = [*GROUP, "model", "experiment", "quantization", "kind", "pareto", "memory_mb", "memory_kind"]
     board = table.read(results, [*columns, _SPEED, *_BOUNDS, *_QUALITIES]).dropna(subset=_SPEED)
     board["top1_agreement"] *= 100
+    board["pareto"] = board["pareto"].eq(True)  # A run that cannot be judged has None.
     board["quantization"] = board["quantization"].replace("", "Not stated")
     pairs = table.read(results, speedups.COLUMNS, "_speedups")
     gains = dict(list(pairs[pairs["note"] != speedups.CONVERTED_NOTHING].groupby(GROUP)))
@@ -45,16 +47,17 @@ def _front(runs: pd.DataFrame, setting: str, palette: Palette) -> Figure:
     memory = " or ".join(sorted(set(runs["memory_kind"]) - {""}))
     axes_labels = {"memory_mb": f"Peak memory (MB{memory and ', ' + memory})", **_QUALITIES}
     shown = [column for column in axes_labels if runs[column].notna().any()] or ["model"]
-    front = runs[runs["pareto"] == "True"]
+    front = runs[runs["pareto"]]
     subtitle = f"{setting} Large marks are the Pareto front: {len(front):,} of {len(runs):,} runs."
-    subtitle += " A quantized run shows its unquantized model's score." * ("score" in shown)
+    if "score" in shown:
+        subtitle += " A quantized run shows its unquantized model's score."
     figure = plotting.titled_figure(
         5.2 * len(shown) + 2.2, 5.4, "Which runs are unbeaten in speed, memory and quality?", subtitle
     )
     for axes, column in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
         for (quantization, kind, pareto), own in runs.groupby(["quantization", "kind", "pareto"]):
             style = palette.style(quantization, kind) | {"linestyle": "none", "zorder": 3}
-            if pareto != "True":
+            if not pareto:
                 style |= {"markersize": 3, "alpha": 0.35 if len(runs) > 20 else 0.8, "zorder": 2}
             errors = own[_BOUNDS].sub(own[_SPEED], axis=0).abs().fillna(0).T if len(runs) <= 20 else None
             axes.errorbar(own[_SPEED], own[column], xerr=errors, elinewidth=0.8, **style)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -13,40 +12,39 @@ from infersweep.execution.worker import RunCase, Workspace
 from infersweep.inputs.json_files import is_json, read_json_values
 from infersweep.inputs.schema import validate
 from infersweep.inputs.tables import column_names, simplified
-from infersweep.records.cases import Case
 from infersweep.records.record import Metric, Outcome
 from infersweep.studies.leaderboard import frame, labels, llama_bench, optimum, processed, vllm_bench
 from infersweep.studies.leaderboard.scores import read_scores
+from infersweep.studies.leaderboard.spec import HubFile, LocalFile
 
 _WHAT = "a result of optimum-benchmark, vllm bench serve or llama-bench, or a leaderboard"
 
 
 @contextmanager
-def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCase]:
+def open_session(workspace: Workspace) -> Iterator[RunCase[LocalFile | HubFile]]:
     with leases.shared_host():
-        yield lambda case: _read(case, workspace.store.attachments(case.key) / frame.FILE)
+        yield _read
 
 
-def _read(case: Case, target: Path) -> Outcome:
-    spec, commit = case.spec, None
-    if "path" in spec:
-        path = Path(spec["path"])
+def _read(spec: LocalFile | HubFile, attachments: Path) -> Outcome:
+    if isinstance(spec, LocalFile):
+        path, commit, machine = Path(spec.path), None, None
     else:
         from infersweep.studies.leaderboard import hub
 
-        if case.expander:
+        if spec.pattern:
             return Outcome(kind="imported", details={"names": hub.matching_names(spec)})
-        path, commit = hub.download(spec)
-    if spec["holds"] == "scores":
+        (path, commit), machine = hub.download(spec), spec.machine
+    if spec.holds == "scores":
         rows, duplicates, notes = read_scores(path)
         counts = {"models": len(rows), "duplicate_scores": duplicates}
     else:
-        rows, notes = _read_runs(path, spec.get("machine") or labels.machine_of_file(path.name))
+        rows, notes = _read_runs(path, machine or labels.machine_of_file(path.name))
         if rows.empty:
             raise CaseSkipped("The file holds no text-generation run, so there is nothing to rank.")
         failed = int((rows["cause"] != "").sum())
         counts = {"runs": len(rows) - failed, "failed_runs": failed}
-    frame.save(rows, target)
+    frame.save(rows, attachments / frame.FILE)
     metrics = {name: Metric(value=count, unit="count") for name, count in counts.items()}
     return Outcome(kind="imported", notes=notes, metrics=metrics, details={"commit": commit})
 

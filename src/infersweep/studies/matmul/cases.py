@@ -9,16 +9,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from infersweep.errors import InputError
-from infersweep.execution.host import versions_of
+from infersweep.execution.host import is_on_cpu, versions_of
 from infersweep.inputs.fingerprints import digest
 from infersweep.models.loading import config_fingerprint, short_name
+from infersweep.outputs.files import slug
 from infersweep.recipes.kernels import OPTIONAL_PACKAGES
 from infersweep.recipes.names import parse_recipe, parse_sparsity
 from infersweep.records.cases import Case, Demand, Expansion, Keyer, Shard, require_room
 from infersweep.records.record import Record
 from infersweep.studies.matmul.config import Matmul, MatmulEntry
+from infersweep.studies.matmul.rows import recipe_label
 from infersweep.studies.matmul.shapes import Shape, ShapeSource
-from infersweep.studies.matmul.spec import METHOD, MatmulSpec
+from infersweep.studies.matmul.spec import METHOD, MatmulSpec, ModelShapesSpec
 
 RecipePair = tuple[str, str | None]
 
@@ -27,6 +29,10 @@ _PAIRED_WITH_2_4 = ("baseline", "marlin", "int8dq", "float8dq")
 # Starting a worker takes longer than a case below this size, so all of those share one.
 _SMALL_FLOPS = 2**34
 _SMALL_PARAMETERS = 2**24
+# For guessing how long the cases take.
+_USUAL_PROJECTIONS = 5
+_CPU_FLOPS_PER_S = 5e10
+_GPU_FLOPS_PER_S = 1e14
 
 
 def expand(section: Matmul, machine: str) -> Expansion:
@@ -48,66 +54,67 @@ def expand(section: Matmul, machine: str) -> Expansion:
         ]
         shapes = list(dict.fromkeys(shape for source in entry.matrix_shapes for shape in source.generate()))
         require_room(len(cases) + len(shapes) * len(pairs) * len(entry.compile_modes), f"matmul.model_params[{index}]")
-        for case, spec in _cases(section, entry, shapes, machine):
+        for case, size_class in _cases(section, entry, shapes, machine):
             cases.append(case)
-            groups[spec.device, _size_class(spec)].append(case)
+            groups[entry.device, size_class].append(case)
         for source in (each for each in entry.matrix_shapes if each.model):
-            cases.append(_question(section, entry, source, machine))
-            groups[entry.device, f"model-{digest([source.model, source.tp])[:8]}"].append(cases[-1])
+            cases.append(_placeholder(section, entry, source, machine))
+            groups[entry.device, slug(cases[-1].tags["shape_name"])].append(cases[-1])
     shards = [
         Shard(
             name=f"{device.replace(':', '')}-{size}",
-            runner="infersweep.studies.matmul.run",
             setup={"device": device, "threads": section.timing.threads},
             cases=members,
             libraries=(*_LIBRARIES, "gemlite", "mslk"),
             device=device,
+            is_timed=True,
+            startup_s=15,
             demand=_demand(members),
         )
         for (device, size), members in groups.items()
     ]
-    return Expansion(cases, shards, tuple(warnings))
+    return Expansion(cases=cases, shards=shards, warnings=warnings)
 
 
-def follow_up(question: Case, answer: Record) -> list[Case]:
+def follow_ups(placeholder: Case, answer: Record) -> list[Case]:
     """The cases of a `model` generator, once the worker has listed the model's projections."""
-    section = Matmul.model_validate(question.spec["section"])
+    section = Matmul.model_validate(placeholder.spec["section"])
     entry = section.model_params[0]
     tokens = dict.fromkeys(entry.matrix_shapes[0].tokens or [1])
     shapes = [
-        Shape(f"{question.tags['shape_name']}_{name}", m, k, n)
+        Shape(f"{placeholder.tags['shape_name']}_{name}", m, k, n)
         for name, k, n in answer.details["projections"]
         for m in tokens
     ]
     return [case for case, _ in _cases(section, entry, shapes, answer.machine)]
 
 
-def _question(section: Matmul, entry: MatmulEntry, source: ShapeSource, machine: str) -> Case:
-    """Listing a model's projections takes transformers, which planning does not import."""
+def _placeholder(section: Matmul, entry: MatmulEntry, source: ShapeSource, machine: str) -> Case:
     alone = section.model_copy(update={"model_params": [entry.model_copy(update={"matrix_shapes": [source]})]})
     model, tp = str(source.model), source.tp or 1
-    spec = {
-        "model": model,
-        "tp": tp,
-        "content": config_fingerprint(model),
-        "section": alone.model_dump(mode="json", exclude_none=True),
-    }
+    spec = vars(ModelShapesSpec(model, tp, config_fingerprint(model), alone.model_dump(mode="json", exclude_none=True)))
     # The follow-ups' keys cover the libraries. This one must too, or an upgrade would leave its shard finished.
-    probes = [case.key for case, _ in _cases(section, entry, [Shape("", 1, 1, 1)], machine)]
+    probes = [case for case, _ in _cases(section, entry, [Shape("", 1, 1, 1)], machine)]
     name = short_name(model) + (f"_tp{tp}" if tp > 1 else "")
+    shapes = _USUAL_PROJECTIONS * len(source.tokens or [1])
     return Case(
-        digest([spec, probes]),
-        spec,
-        str(entry.name),
-        f"shapes of {name}",
-        {"shape_name": name},
-        section.timing.timeout_s,
-        __name__,
+        key=digest([spec, [case.key for case in probes]]),
+        spec=spec,
+        name=str(entry.name),
+        label=f"shapes of {name}",
+        tags={"shape_name": name},
+        timeout_s=section.timing.timeout_s,
+        expected_s=shapes * sum(case.expected_s for case in probes),
+        stands_for=shapes * len(probes),
     )
 
 
-def _cases(section: Matmul, entry: MatmulEntry, shapes: list[Shape], machine: str) -> Iterator[tuple[Case, MatmulSpec]]:
+def _cases(section: Matmul, entry: MatmulEntry, shapes: list[Shape], machine: str) -> Iterator[tuple[Case, str]]:
+    """Each with its size class."""
+    last_shape, flops_per_s = None, _CPU_FLOPS_PER_S if is_on_cpu(entry.device) else _GPU_FLOPS_PER_S
     for shape, spec in _specs(section, entry, shapes, pair_recipes(*_recipe_lists(section, entry))):
+        if shape is not last_shape:  # These are the same for all of a shape's recipes.
+            last_shape, size_class, call_s = shape, _size_class(spec), spec.flops() / flops_per_s
         measured = vars(spec) | {"n": None} if spec.is_block else vars(spec)  # A block does not use N.
         label = f"{shape.name} {spec.m}x{spec.k}x{spec.n} {recipe_label(spec.quantization, spec.sparsity)}"
         case = Case(
@@ -117,8 +124,9 @@ def _cases(section: Matmul, entry: MatmulEntry, shapes: list[Shape], machine: st
             label=f"{label} {'compiled' if spec.compile_mode else 'eager'}",
             tags={"shape_name": shape.name},
             timeout_s=section.timing.timeout_s,
+            expected_s=_expected_s(spec, call_s),
         )
-        yield case, spec
+        yield case, size_class
 
 
 def pair_recipes(recipes: Sequence[str], sparsities: Sequence[str]) -> list[RecipePair]:
@@ -130,10 +138,6 @@ def pair_recipes(recipes: Sequence[str], sparsities: Sequence[str]) -> list[Reci
         else:
             pairs += [(recipe, sparsity) for recipe in recipes if parse_recipe(recipe).family in _PAIRED_WITH_2_4]
     return list(dict.fromkeys(pairs))
-
-
-def recipe_label(quantization: str, sparsity: str | None) -> str:
-    return f"{quantization}+{sparsity}" if sparsity else quantization
 
 
 @functools.cache
@@ -190,15 +194,20 @@ def _specs(
                 yield shape, spec
 
 
+def _expected_s(spec: MatmulSpec, call_s: float) -> float:
+    """Sampling, or the twenty or so calls that even a slow case gets; then converting and compiling."""
+    return max(spec.max_time_s, 20 * call_s) + 0.5 + (35 if spec.compile_mode else 0)
+
+
 def _demand(cases: Sequence[Case]) -> Demand:
-    if any(case.expander for case in cases):
-        return Demand(8000, 60)
+    if any(case.is_placeholder for case in cases):
+        return Demand(memory_mb=8000, minutes=60)
     seconds = sum(case.spec["max_time_s"] + (120 if case.spec["compile_mode"] else 5) for case in cases)
     # The rotating copies take up to 4 GiB, and converting a weight holds several float32 copies of it.
     elements = max(
         case.spec["k"] * case.spec["n"] + case.spec["m"] * (case.spec["k"] + case.spec["n"]) for case in cases
     )
-    return Demand(6000 + 24 * elements // 10**6, 10 + int(seconds / 60))
+    return Demand(memory_mb=6000 + 24 * elements // 10**6, minutes=10 + int(seconds / 60))
 
 
 def _size_class(spec: MatmulSpec) -> str:

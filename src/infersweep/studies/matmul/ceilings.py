@@ -47,7 +47,7 @@ class Ceilings:
         path = store.folder / "ceilings" / f"{key}-{store.hardware}.json"
         with suppress(OSError, ValueError, KeyError, TypeError):
             stored = json.loads(path.read_bytes())
-            if stored["measured_at"] >= self._workspace.measure_after:
+            if stored["measured_at"] >= self._workspace.forced_at:
                 return float(stored["value"])
         value = measure()
         write_atomically(path, json.dumps({"name": name, "value": value, "measured_at": time.time()}))

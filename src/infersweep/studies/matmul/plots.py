@@ -1,6 +1,6 @@
 """Four plots for each entry."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,8 @@ from matplotlib.ticker import NullLocator
 from infersweep.outputs import plotting
 from infersweep.outputs.files import slug
 from infersweep.outputs.plotting import GREY, Palette
-from infersweep.records.record import Result
-from infersweep.studies.matmul import table
+from infersweep.records.results import Results
+from infersweep.studies.matmul.rows import MatmulRow
 
 Figures = Iterator[tuple[str, Figure]]
 
@@ -26,8 +26,8 @@ _SHAPES_PER_PAGE = 48
 _HEAT = LogNorm(1 / 4, 4, clip=True)
 
 
-def draw(results: Sequence[Result], folder: Path) -> None:
-    frame = pd.DataFrame(table.rows([result for result in results if not result.case.expander]))
+def draw(results: Results[MatmulRow], folder: Path) -> None:
+    frame = pd.DataFrame([cells for _, row, cells in results if row.m])
     if frame.empty:
         return
     frame["execution"] = np.where(frame["compiled"], "compiled", "eager")

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -28,12 +27,11 @@ from infersweep.recipes.kernels import Kernel, choose_kernel, require_fit, requi
 from infersweep.recipes.names import parse_recipe, parse_sparsity
 from infersweep.recipes.pruning import prune_
 from infersweep.recipes.storage import separate_copy, weight_bytes
-from infersweep.records.cases import Case
 from infersweep.records.record import Metric, Outcome
 from infersweep.studies.matmul import accuracy, profiling
 from infersweep.studies.matmul.cases import can_build_kernels
 from infersweep.studies.matmul.ceilings import Ceilings
-from infersweep.studies.matmul.spec import HEADS, MatmulSpec
+from infersweep.studies.matmul.spec import HEADS, MatmulSpec, ModelShapesSpec
 from infersweep.studies.matmul.workload import Workload
 
 _MAX_COPIES_BYTES = {"cpu": 2**31, "mps": 2**31}
@@ -41,10 +39,10 @@ _MAX_GPU_COPIES_BYTES = 2**34
 
 
 @contextmanager
-def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCase]:
+def open_session(workspace: Workspace) -> Iterator[RunCase[MatmulSpec | ModelShapesSpec]]:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would add two lines to the log for each case.
-    with leased_device(setup["device"]) as device:
-        torch.set_num_threads(setup["threads"] or (usable_cores() if device.type == "cpu" else 1))
+    with leased_device(workspace.setup["device"]) as device:
+        torch.set_num_threads(workspace.setup["threads"] or (usable_cores() if device.type == "cpu" else 1))
         if device.type == "cpu":
             # Otherwise Inductor starts a pool of processes, whose imports run on into the timing.
             os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
@@ -62,15 +60,15 @@ class _Candidate:
 
 class _Session:
     def __init__(self, device: Device, workspace: Workspace) -> None:
-        self._device, self._workspace = device, workspace
+        self._device = device
         self._ceilings = Ceilings(device, workspace)
         self._timers: dict[str, Timer] = {}
 
-    def run(self, case: Case) -> Outcome:
-        if case.expander:
-            found = projections(load_inventory(case.spec["model"]), case.spec["tp"])
+    def run(self, spec: MatmulSpec | ModelShapesSpec, attachments: Path) -> Outcome:
+        if isinstance(spec, ModelShapesSpec):
+            found = projections(load_inventory(spec.model), spec.tp)
             return Outcome(kind="computed", details={"projections": [list(each) for each in found]})
-        spec, device = MatmulSpec(**case.spec), self._device
+        device = self._device
         kernel = _choose(spec, device)
         gc.collect()
         _require_memory(spec, device)
@@ -82,7 +80,7 @@ class _Session:
             timing = self._time(spec, workload, candidate.model)
             call = workload.call(candidate.model)
             kernels = profiling.kernel_names(call, device)
-            profiled = _profile(spec, call, device, self._workspace.store.attachments(case.key))
+            profiled = _profile(spec, call, device, attachments)
         time_s = median_of_series(timing.pairs.candidate_s)
         baseline_ms = median_of_series(timing.pairs.baseline_s).times(1e3).metric("ms")
         traffic_bytes = spec.traffic_bytes(weight_bytes(candidate.model))

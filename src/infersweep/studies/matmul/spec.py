@@ -1,13 +1,24 @@
 """What defines a matmul case."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 # Raise it when a change to the measuring code makes stored results incomparable with new ones.
 METHOD = 1
 
 SEQUENCE_LENGTH = 16
 HEADS = 8
+
+
+@dataclass(frozen=True)
+class ModelShapesSpec:
+    """A placeholder that lists a model's projections. That takes transformers, which planning does not import."""
+
+    model: str
+    tp: int
+    content: str | None
+    section: dict[str, Any]
+    """The matmul section, cut down to this entry and this model."""
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,8 @@ from matplotlib.figure import Figure
 from infersweep.outputs import plotting
 from infersweep.outputs.files import slug
 from infersweep.outputs.plotting import Palette
-from infersweep.outputs.tables import Row
-from infersweep.records.record import Result
-from infersweep.studies.memory import table
+from infersweep.records.results import Results, by_entry
+from infersweep.studies.handover import MemoryRow
 
 _BARS_PER_PAGE = 30
 _LINES_PER_PAGE = 9
@@ -24,46 +23,42 @@ _PARTS = {
 }
 
 
-def draw(results: Sequence[Result], folder: Path) -> None:
-    good = [row for row in table.rows(results) if row["status"] == "ok"]
-    for name in dict.fromkeys(row["name"] for row in good):
-        rows = [row for row in good if row["name"] == name]
+def draw(results: Results[MemoryRow], folder: Path) -> None:
+    for name, rows in by_entry(results.good_rows).items():
         for suffix, page in plotting.pages(rows, _BARS_PER_PAGE):
             plotting.save(_breakdown(page), folder / f"{slug(name)}_breakdown{suffix}.png")
-        for suffix, page in plotting.pages([row for row in rows if row["fits"]], _LINES_PER_PAGE):
+        for suffix, page in plotting.pages([row for row in rows if row.fits], _LINES_PER_PAGE):
             plotting.save(_batch(page), folder / f"{slug(name)}_batch_vs_context{suffix}.png")
 
 
-def _breakdown(rows: Sequence[Row]) -> Figure:
-    caption = (
-        f"{plotting.shorten(rows[0]['name'])}: one card. The engine may use {rows[0]['mem_coefficient']:.0%} of it."
-    )
+def _breakdown(rows: Sequence[MemoryRow]) -> Figure:
+    caption = f"{plotting.shorten(rows[0].name)}: one card. The engine may use {rows[0].mem_coefficient:.0%} of it."
     figure = plotting.titled_figure(10, 2.2 + 0.32 * len(rows), "What takes a card's memory?", caption)
     axes, places, left = figure.add_subplot(), np.arange(len(rows)), np.zeros(len(rows))
     for key, (label, colour) in _PARTS.items():
-        if (widths := np.array([row[key] for row in rows]) / 2**30).any():
+        if (widths := np.array([getattr(row, key) for row in rows]) / 2**30).any():
             axes.barh(places, widths, 0.6, left, color=colour, label=label)
             left += widths
-    if sized := [(place, row) for place, row in enumerate(rows) if row["device_bytes"]]:
-        at, sizes = [place for place, _ in sized], np.array([row["device_bytes"] / 2**30 for _, row in sized])
-        limits = sizes * [row["mem_coefficient"] for _, row in sized]
+    if sized := [(place, row) for place, row in enumerate(rows) if row.device_bytes]:
+        at, sizes = [place for place, _ in sized], np.array([(row.device_bytes or 0) / 2**30 for _, row in sized])
+        limits = sizes * [row.mem_coefficient for _, row in sized]
         axes.plot(limits, at, "v", color="black", markersize=5, label="the engine's limit")
         axes.plot(sizes, at, "|", color="black", markersize=12, markeredgewidth=2, label="the card")
-    labels = [plotting.shorten(row["title"], 60) + ("" if row["fits"] else " (does not fit)") for row in rows]
+    labels = [plotting.shorten(row.title, 60) + ("" if row.fits else " (does not fit)") for row in rows]
     axes.set_yticks(places, labels)
     axes.set(xlabel="GiB", ylim=(len(rows) - 0.4, -0.6), xlim=(0, axes.dataLim.x1 * 1.04))
     figure.legend(loc="outside right center")
     return figure
 
 
-def _batch(rows: Sequence[Row]) -> Figure:
-    caption = f"{plotting.shorten(rows[0]['name'])}: for one replica. A line ends at the longest context possible."
+def _batch(rows: Sequence[MemoryRow]) -> Figure:
+    caption = f"{plotting.shorten(rows[0].name)}: for one replica. A line ends at the longest context possible."
     figure = plotting.titled_figure(10, 5, "How many requests fit at each context length?", caption)
-    axes, palette = figure.add_subplot(), Palette(row["title"] for row in rows)
+    axes, palette = figure.add_subplot(), Palette(row.title for row in rows)
     for row in rows:
-        axes.plot(*zip(*row["curve"], strict=True), **palette.style(row["title"], row["kind"]))
+        axes.plot(*zip(*row.curve, strict=True), **palette.style(row.title, row.kind))
     axes.set(xlabel="Context length, input and output (tokens)", ylabel="Batch size")
     plotting.log_axis(axes, "x")
     plotting.log_axis(axes, "y")
-    palette.add_legend(figure, [(row["title"], row["kind"]) for row in rows])
+    palette.add_legend(figure, [(row.title, row.kind) for row in rows])
     return figure

@@ -3,14 +3,12 @@
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from infersweep.execution import leases
 from infersweep.execution.worker import RunCase, Workspace
 from infersweep.models.inventory import DTYPE_BYTES, Inventory
 from infersweep.models.loading import load_inventory
 from infersweep.models.quantized import bytes_of_weights
-from infersweep.records.cases import Case
 from infersweep.records.record import Kind, Metric, Outcome
 from infersweep.studies.memory.deployment import GIB, resolve
 from infersweep.studies.memory.sizing import Sizing
@@ -18,15 +16,10 @@ from infersweep.studies.memory.spec import MemorySpec
 
 
 @contextmanager
-def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCase]:
+def open_session(workspace: Workspace) -> Iterator[RunCase[MemorySpec]]:
     load = functools.lru_cache(maxsize=4)(load_inventory)
-
-    def run_case(case: Case) -> Outcome:
-        spec = MemorySpec.model_validate(case.spec)
-        return size(spec, load(spec.model, spec.settings.assume_llama))
-
     with leases.shared_host():
-        yield run_case
+        yield lambda spec, attachments: size(spec, load(spec.model, spec.settings.assume_llama))
 
 
 def _cure(sizing: Sizing, working: Sizing | None) -> str:

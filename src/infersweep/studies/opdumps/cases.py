@@ -1,8 +1,11 @@
 """Expands the `opdumps` section: one case for each dump."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from infersweep.inputs.fingerprints import fingerprint
+from infersweep.inputs.number_format import has_plain_numbers
 from infersweep.outputs.files import slug
 from infersweep.records.cases import Case, Demand, Expansion, Keyer, Shard
 from infersweep.studies.opdumps.config import DumpEntry
@@ -13,17 +16,40 @@ _TIMEOUT_S = 3600
 
 
 def expand(entries: Sequence[DumpEntry], machine: str) -> Expansion:
-    keyer, shards = Keyer("opdumps", METHOD, machine, {}), []
-    for entry in entries:
-        spec = entry.model_dump(mode="json", exclude_defaults=True)
-        contents = {
-            "path": [fingerprint(path) for path in entry.path or []],
-            "targets": entry.targets and fingerprint(entry.targets),
-        }
-        label = "synthetic dump" if entry.synthetic else ", ".join(path.name for path in entry.path or [])
-        paths = [*(entry.path or []), *filter(None, [entry.targets])]
-        case = Case(keyer(spec | contents), spec, entry.name, label, {}, _TIMEOUT_S, inputs=tuple(map(str, paths)))
-        demand = Demand(2000 + 3 * sum(path.stat().st_size for path in paths) // 10**6)
-        runner = "infersweep.studies.opdumps.run"
-        shards.append(Shard(slug(entry.name), runner, {}, [case], ("numpy", "pyarrow"), demand=demand))
-    return Expansion([shard.cases[0] for shard in shards], shards)
+    cases = [_case(entry, machine) for entry in entries]
+    # A shard is named after its dump, so that renaming an entry runs no job.
+    groups: defaultdict[str, list[Case]] = defaultdict(list)
+    for entry, case in zip(entries, cases, strict=True):
+        groups[slug(entry.path[0].stem) if entry.path else "synthetic"].append(case)
+    shards = [
+        Shard(
+            name=name,
+            cases=own,
+            libraries=("numpy", "pyarrow"),
+            demand=Demand(memory_mb=2000 + 3 * max(_size_mb(case.inputs) for case in own), minutes=14 + len(own)),
+        )
+        for name, own in groups.items()
+    ]
+    return Expansion(cases=cases, shards=shards)
+
+
+def _case(entry: DumpEntry, machine: str) -> Case:
+    keyer, dumps = Keyer("opdumps", METHOD, machine, {}), entry.path or []
+    spec = entry.model_dump(mode="json", exclude_defaults=True)
+    contents = {"path": [fingerprint(path) for path in dumps], "targets": entry.targets and fingerprint(entry.targets)}
+    inputs = tuple(str(path) for path in (*dumps, entry.targets) if path)
+    return Case(
+        key=keyer(spec | contents | {"name": None}),
+        # Format 1's keys covered the name. Its records stand unless their numbers may have been misread.
+        former_key=keyer(spec | contents) if all(map(has_plain_numbers, dumps)) else None,
+        spec=spec,
+        name=entry.name,
+        label="synthetic dump" if entry.synthetic else ", ".join(path.name for path in dumps),
+        timeout_s=_TIMEOUT_S,
+        expected_s=0.5 + _size_mb(inputs) / 100,
+        inputs=inputs,
+    )
+
+
+def _size_mb(files: Sequence[str]) -> int:
+    return sum(Path(name).stat().st_size for name in files) // 10**6

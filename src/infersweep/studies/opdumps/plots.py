@@ -1,6 +1,5 @@
 """Up to four plots for each dump."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +12,10 @@ from matplotlib.patches import Patch
 from infersweep.outputs import plotting
 from infersweep.outputs.files import slug
 from infersweep.outputs.plotting import GREY, Palette
-from infersweep.records.record import Result
+from infersweep.records.results import Results
 from infersweep.studies.opdumps.architectures import FIDELITIES
 from infersweep.studies.opdumps.op_kinds import stem
+from infersweep.studies.opdumps.rows import DumpRow
 
 _SHOWN_OPS = 15
 _CATEGORIES = Palette(["Compute", "CCL", "TM", "DM"])
@@ -23,34 +23,31 @@ _MEANINGS = {"CCL": "CCL (between chips)", "TM": "TM (tensor layout)", "DM": "DM
 _BLUE = _CATEGORIES.style("Compute")["color"]
 
 
-def draw(results: Sequence[Result], folder: Path) -> None:
-    for result in results:
-        if "kernel_ns" not in result.record.metrics:
+def draw(results: Results[DumpRow], folder: Path) -> None:
+    for result, row, _ in results:
+        if row.kernel_ns is None:
             continue
-        invalid = result.record.metrics["invalid_ops"].value
-        caption = f"{plotting.shorten(result.case.name)}: " + (
-            "SYNTHETIC timings."
-            if result.record.details["synthetic"]
-            else f"{plotting.shorten(result.case.label, 80)}."
-        )
-        caption += f" {invalid:,} ops without a valid timing are left out." if invalid else ""
+        source = "SYNTHETIC timings" if row.synthetic else plotting.shorten(row.case, 80)
+        caption = f"{plotting.shorten(row.name)}: {source}."
+        if row.invalid_ops:
+            caption += f" {row.invalid_ops:,} ops without a valid timing are left out."
         for title, plot in {
             "time_by_op": _by_op,
             "time_per_layer": _per_layer,
             "imbalance": _imbalance,
             "roofline": _roofline,
         }.items():
-            if figure := plot(result, caption):
-                plotting.save(figure, folder / f"{slug(result.case.name)}_{title}.png")
+            if figure := plot(row, result.attachments, caption):
+                plotting.save(figure, folder / f"{slug(row.name)}_{title}.png")
 
 
-def _read(result: Result, name: str) -> pd.DataFrame:
+def _read(attachments: Path, name: str) -> pd.DataFrame:
     text = dict.fromkeys(("op", "layer", "device", "fidelity", "bound"), str)
-    return pd.read_csv(result.attachments / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""])
+    return pd.read_csv(attachments / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""])
 
 
-def _by_op(result: Result, caption: str) -> Figure:
-    rows = _read(result, "by_op").dropna(subset="kernel_ns")
+def _by_op(dump: DumpRow, attachments: Path, caption: str) -> Figure:
+    rows = _read(attachments, "by_op").dropna(subset="kernel_ns")
     if rest := len(rows[_SHOWN_OPS:]):
         caption += f" The {rest} other ops take {rows['share'][_SHOWN_OPS:].sum():.1%}."
     rows = rows[:_SHOWN_OPS]
@@ -66,8 +63,8 @@ def _by_op(result: Result, caption: str) -> Figure:
     return figure
 
 
-def _per_layer(result: Result, caption: str) -> Figure:
-    rows, with_gaps = _read(result, "layers").fillna(0), result.record.details["gaps_are_the_devices"]
+def _per_layer(dump: DumpRow, attachments: Path, caption: str) -> Figure:
+    rows, with_gaps = _read(attachments, "layers").fillna(0), dump.gaps_are_the_devices
     caption += " The last run." + ("" if with_gaps else " It is not traced, so the gaps between ops are left out.")
     figure, (axes,) = plotting.panels(1, "How long does each layer take?", caption)
     places = np.arange(len(rows))
@@ -84,8 +81,8 @@ def _per_layer(result: Result, caption: str) -> Figure:
     return figure
 
 
-def _imbalance(result: Result, caption: str) -> Figure | None:
-    chips = _read(result, "chips")
+def _imbalance(dump: DumpRow, attachments: Path, caption: str) -> Figure | None:
+    chips = _read(attachments, "chips")
     if len(chips) < 2:
         return None
     figure, (by_chip, by_op) = plotting.panels(2, "Which chips, and which ops, are out of balance?", caption)
@@ -94,22 +91,22 @@ def _imbalance(result: Result, caption: str) -> Figure | None:
     by_chip.tick_params("x", labelrotation=90 if len(chips) > 12 else 0, labelsize=6 if len(chips) > 24 else 9)
     _op_bars(
         by_op,
-        _read(result, "by_op").nlargest(8, "imbalance_ns"),
+        _read(attachments, "by_op").nlargest(8, "imbalance_ns"),
         "imbalance_ns",
         "Slowest chip less fastest, summed (ms)",
     )
     return figure
 
 
-def _roofline(result: Result, caption: str) -> Figure | None:
+def _roofline(dump: DumpRow, attachments: Path, caption: str) -> Figure | None:
     """Each op has its own ceilings, set by its cores and fidelity. As shares of them, all fit under one roof."""
-    ops = _read(result, "ops").dropna(subset=["flops_percent", "dram_percent"])
+    ops = _read(attachments, "ops").dropna(subset=["flops_percent", "dram_percent"])
     ops = ops[ops["flops_percent"] > 0]
     if ops.empty:
         return None
     intensity = ops["flops_percent"] / ops["dram_percent"].where(ops["dram_percent"] > 0)
     edge = max(10, np.nan_to_num(intensity.max()) * 3)
-    caption += f" Each matmul against the {result.record.details['arch']} peaks for its own cores and fidelity."
+    caption += f" Each matmul against the {dump.arch} peaks for its own cores and fidelity."
     caption += " Those that use no DRAM are at the right edge." if intensity.isna().any() else ""
     figure, (axes,) = plotting.panels(1, "How close are the matmuls to the chip's limits?", caption)
     roof = np.array([min(0.1, np.nan_to_num(intensity.min(), nan=1) / 3), 1, edge])

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from infersweep.execution import leases
 from infersweep.execution.worker import RunCase, Workspace
@@ -19,9 +18,9 @@ from infersweep.studies.opdumps.text import headline, miss_in_words
 
 
 @contextmanager
-def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCase]:
+def open_session(workspace: Workspace) -> Iterator[RunCase[DumpEntry]]:
     with leases.shared_host():
-        yield lambda case: _analyse(DumpEntry.model_validate(case.spec), workspace.store.attachments(case.key))
+        yield _analyse
 
 
 def _analyse(entry: DumpEntry, folder: Path) -> Outcome:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from infersweep.inputs.tables import parse_number
+from infersweep.inputs.number_format import parse_number
 from infersweep.studies.opdumps.dump import TENSORS
 from infersweep.studies.opdumps.op_kinds import is_streaming
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.errors import InputError
-from infersweep.execution.host import versions_of
+from infersweep.execution.host import is_on_cpu, versions_of
 from infersweep.inputs.fingerprints import fingerprint
 from infersweep.outputs.files import slug
 from infersweep.records.cases import Case, Demand, Expansion, Keyer, Shard, require_room
 from infersweep.records.record import Record
+from infersweep.studies.handover import PlannedDeployment
 from infersweep.studies.serving import grid
 from infersweep.studies.serving.capacity import matching_deployments
 from infersweep.studies.serving.config import ServingEntry
@@ -22,10 +23,13 @@ _LIBRARIES_OF_BACKEND = {
     "layer": ("torch", "torchao", "transformers"),
     "roofline": ("transformers",),
 }
+# For guessing how many points a placeholder stands for.
+_USUAL_CONTEXT = 8192
+_USUAL_KV_TOKENS = 500_000
 _INPUT_SUFFIXES = (".gguf", ".safetensors", ".py", ".sh", ".yaml", ".yml", ".toml", ".jinja")
 
 
-def expand(entries: Sequence[ServingEntry], machine: str, memory: Sequence[Case] = ()) -> Expansion:
+def expand(entries: Sequence[ServingEntry], machine: str, memory: Sequence[PlannedDeployment] = ()) -> Expansion:
     shards, count = [], 0
     warnings: list[str] = []
     for index, entry in enumerate(entries):
@@ -39,30 +43,31 @@ def expand(entries: Sequence[ServingEntry], machine: str, memory: Sequence[Case]
         shards.append(
             Shard(
                 name=slug(entry.name),
-                runner="infersweep.studies.serving.run",
                 setup=entry.model_dump(mode="json"),
                 cases=cases,
                 libraries=(*_measured_libraries(entry), "aiohttp", "tokenizers"),
                 device=entry.device,
-                demand=Demand(8000 if entry.device else 2000, 30 + 2 * len(cases), entry.gpus),
-                reads=("memory",) if deployment else (),
+                is_timed=entry.backend in (None, "layer"),
+                startup_s=30 if entry.device else 5,
+                demand=_demand(entry, cases),
+                reads_rows=bool(deployment),
             )
         )
         warnings += (f"{entry.name}: {warning}" for warning in _warnings(entry, len(deployments)))
-    return Expansion([case for shard in shards for case in shard.cases], shards, tuple(warnings))
+    return Expansion(cases=[case for shard in shards for case in shard.cases], shards=shards, warnings=warnings)
 
 
-def follow_up(question: Case, answer: Record) -> list[Case]:
+def follow_ups(placeholder: Case, answer: Record) -> list[Case]:
     """The points whose grid depends on what the server, the estimator or the memory study reported."""
-    entry, found = ServingEntry.model_validate(question.tags["entry"]), answer.details
+    entry, found = ServingEntry.model_validate(placeholder.tags["entry"]), answer.details
     source = {"state_tokens": found["state_tokens"]} if found.get("state_tokens") else {}
-    if (deployment := question.spec.get("memory")) and entry.decode:
+    if (deployment := placeholder.spec.get("memory")) and entry.decode:
         decode = entry.decode.model_copy(update={"max_kv_tokens": found["max_kv_tokens"]})
         entry = entry.model_copy(update={"decode": decode})
         source |= {"max_kv_source": f"memory: {deployment['name']}: {deployment['case']}"}
     limit = entry.max_context_length or found.get("max_context_length")
-    cases = _points(entry, question.spec["source"], answer.machine, limit, found)
-    own = (case for case in cases if case.spec["phase"] == "decode" or question.tags["phase"] != "decode")
+    cases = _points(entry, placeholder.spec["source"], answer.machine, limit, found)
+    own = (case for case in cases if case.spec["phase"] == "decode" or placeholder.tags["phase"] != "decode")
     return [replace(case, tags=case.tags | source) for case in own]
 
 
@@ -77,15 +82,15 @@ def grids(entry: ServingEntry, context_limit: int | None) -> tuple[list[int], li
     return prefill, entry.decode.isl or inherited or grid.lengths_up_to(limit, grid.DECODE_STEPS, margin)
 
 
-def _cases(entry: ServingEntry, machine: str, deployment: Case | None) -> list[Case]:
+def _cases(entry: ServingEntry, machine: str, deployment: PlannedDeployment | None) -> list[Case]:
     source, decode = _source(entry), entry.decode
     if not (entry.isl or entry.max_context_length):
-        return [_question(entry, source, machine, "prefill", deployment)]
+        return [_placeholder(entry, source, machine, "prefill", deployment)]
     points = _points(entry, source, machine, entry.max_context_length, {})
     asks_the_estimator = entry.backend in ("aiconfigurator", "roofline") and decode
     if deployment or (asks_the_estimator and decode and not (decode.concurrency or decode.max_kv_tokens)):
         prefill = [case for case in points if case.spec["phase"] == "prefill"]
-        return [*prefill, _question(entry, source, machine, "decode", deployment)]
+        return [*prefill, _placeholder(entry, source, machine, "decode", deployment)]
     return points
 
 
@@ -101,15 +106,33 @@ def _warnings(entry: ServingEntry, deployments: int) -> Iterator[str]:
         yield f"the fit and the prefill planner file need {grid.MIN_POINTS} lengths in isl."
 
 
-def _question(entry: ServingEntry, source: dict[str, Any], machine: str, phase: str, deployment: Case | None) -> Case:
-    """It stands for the points from `phase` on. Its key covers the whole entry, since any part may change them."""
+def _placeholder(
+    entry: ServingEntry, source: dict[str, Any], machine: str, phase: str, deployment: PlannedDeployment | None
+) -> Case:
+    """Expands into the sweep's points, or its decode points alone, once the context limit or KV capacity is known.
+
+    Its key covers the whole entry, since any part of that may change the points.
+    """
     spec = {"phase": "context", "source": source, "entry": entry.model_dump(mode="json", exclude_defaults=True)}
     if deployment:
-        spec["memory"] = {"name": deployment.name, "case": deployment.label, "key": deployment.key}
+        spec["memory"] = {"name": deployment.name, "case": deployment.case, "key": deployment.key}
     tags = _tags(entry) | {"entry": spec["entry"], "phase": phase}
-    label = "KV capacity" if phase == "decode" else "context limit"
-    key, inputs = _keyer(entry, machine)(spec), tuple(source.get("files", ()))
-    return Case(key, spec, entry.name, label, tags, _timeout_s(entry, 1), __name__, inputs)
+    limit = entry.max_context_length or max(_USUAL_CONTEXT, 2 * entry.decode.osl if entry.decode else 0)
+    found = {"max_kv_tokens": _USUAL_KV_TOKENS} if deployment or entry.estimate else {}
+    likely = [
+        case for case in _points(entry, source, machine, limit, found) if phase in ("prefill", case.spec["phase"])
+    ]
+    return Case(
+        key=_keyer(entry, machine)(spec),
+        spec=spec,
+        name=entry.name,
+        label="KV capacity" if phase == "decode" else "context limit",
+        tags=tags,
+        timeout_s=_timeout_s(entry, 1),
+        expected_s=sum(case.expected_s for case in likely),
+        stands_for=len(likely),
+        inputs=tuple(source.get("files", ())),
+    )
 
 
 def _points(
@@ -120,7 +143,14 @@ def _points(
     def point(label: str, requests: int, **spec: Any) -> Case:
         spec["source"] = source
         return Case(
-            keyer(spec), spec, entry.name, label, tags, _timeout_s(entry, requests), inputs=(*source.get("files", ()),)
+            key=keyer(spec),
+            spec=spec,
+            name=entry.name,
+            label=label,
+            tags=tags,
+            timeout_s=_timeout_s(entry, requests),
+            expected_s=requests * _request_s(entry, spec["isl"] * spec.get("concurrency", 1), spec.get("osl", 5)),
+            inputs=tuple(source.get("files", ())),
         )
 
     prefill_lengths, decode_lengths = grids(entry, context_limit)
@@ -190,6 +220,22 @@ def _measured_libraries(entry: ServingEntry) -> tuple[str, ...]:
 
 def _keyer(entry: ServingEntry, machine: str) -> Keyer:
     return Keyer("serving", METHOD, machine, versions_of(_measured_libraries(entry)))
+
+
+def _demand(entry: ServingEntry, cases: Sequence[Case]) -> Demand:
+    """vLLM needs two cores and one more for each GPU, and the client needs one. Each GPU has a process of its own."""
+    memory_mb = 8000 * entry.gpus if entry.device else 2000
+    return Demand(memory_mb=memory_mb, minutes=30 + 2 * len(cases), gpus=entry.gpus, cpus=3 + entry.gpus)
+
+
+def _request_s(entry: ServingEntry, prompt_tokens: int, new_tokens: int) -> float:
+    """A guess, for a small model on a CPU or a mid-sized one on a GPU."""
+    if entry.backend not in (None, "layer"):
+        return 0.001
+    prompt_s, token_s = (3e-3, 0.1) if entry.device and is_on_cpu(entry.device) else (1e-4, 0.02)
+    return (
+        0.1 * (prompt_tokens * prompt_s + token_s) if entry.backend else prompt_tokens * prompt_s + new_tokens * token_s
+    )
 
 
 def _timeout_s(entry: ServingEntry, requests: int) -> float:

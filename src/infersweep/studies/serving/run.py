@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
 
 from infersweep.errors import CaseFailed, CaseSkipped
 from infersweep.estimators.backends import open_estimator
@@ -14,32 +14,31 @@ from infersweep.execution import leases
 from infersweep.execution.host import OtherLoad
 from infersweep.execution.worker import RunCase, Workspace
 from infersweep.outputs.files import slug
-from infersweep.records.cases import Case
 from infersweep.records.record import Outcome
 from infersweep.servers.client import Unavailable
 from infersweep.servers.endpoint import Endpoint
-from infersweep.studies.serving.capacity import capacity_from_table
+from infersweep.studies.handover import MemoryRow
+from infersweep.studies.serving.capacity import capacity_of
 from infersweep.studies.serving.cases import grids
 from infersweep.studies.serving.config import ServingEntry
 from infersweep.studies.serving.decode import measure_decode
 from infersweep.studies.serving.prefill import measure_prefill
-from infersweep.studies.serving.spec import ContextSpec, DecodeSpec, PrefillSpec, ServingSpec, parse_spec
+from infersweep.studies.serving.spec import ContextSpec, DecodeSpec, PrefillSpec, ServingSpec
 
 
 @contextmanager
-def open_session(setup: dict[str, Any], workspace: Workspace) -> Iterator[RunCase]:
-    entry = ServingEntry.model_validate(setup)
+def open_session(workspace: Workspace) -> Iterator[RunCase[ServingSpec]]:
+    entry = ServingEntry.model_validate(workspace.setup)
     with _estimating(entry, entry.estimate) if entry.estimate else _measuring(entry, workspace) as run:
 
-        def run_case(case: Case) -> Outcome:
-            spec = parse_spec(case.spec)
+        def run_case(spec: ServingSpec, attachments: Path) -> Outcome:
             if isinstance(spec, DecodeSpec) and (tokens := spec.exceeds_kv_tokens):
                 raise CaseSkipped(f"The streams need more than max_kv_tokens ({tokens:,}). Lower the concurrency.")
             if not (isinstance(spec, ContextSpec) and spec.memory):
                 return run(spec)
             found = {} if entry.isl or entry.max_context_length else run(spec).details
-            capacity = capacity_from_table(workspace.table("memory"), spec.memory.model_dump())
-            return Outcome(kind="imported", details=found | capacity)
+            capacity = capacity_of(spec.memory, workspace.handed.read("memory", MemoryRow))
+            return Outcome(kind="imported", details=found | capacity.details())
 
         yield run_case
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from infersweep.inputs.schema import Section
 
@@ -46,4 +46,3 @@ class ContextSpec(Section):
 
 
 ServingSpec = Annotated[PrefillSpec | DecodeSpec | ContextSpec, Field(discriminator="phase")]
-parse_spec = TypeAdapter[ServingSpec](ServingSpec).validate_python

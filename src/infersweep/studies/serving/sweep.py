@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from infersweep.outputs.tables import Row
+from infersweep.records.results import by_entry
 from infersweep.simulation.fit import Fit
 from infersweep.studies.serving.grid import MIN_POINTS
+from infersweep.studies.serving.rows import ServingRow
 
 # Interpolating over a plane takes a triangle, and the planner's cubic scheme a little more.
 _MIN_DECODE_POINTS = 4
@@ -15,33 +16,30 @@ _MIN_DECODE_POINTS = 4
 @dataclass(frozen=True)
 class Sweep:
     name: str
-    rows: list[Row]
+    rows: list[ServingRow]
 
     @classmethod
-    def split(cls, rows: Sequence[Row]) -> list["Sweep"]:
-        return [
-            cls(name, [row for row in rows if row["name"] == name])
-            for name in dict.fromkeys(row["name"] for row in rows)
-        ]
+    def split(cls, rows: Sequence[ServingRow]) -> list["Sweep"]:
+        return [cls(name, own) for name, own in by_entry(rows).items()]
 
     @cached_property
-    def prefill(self) -> list[Row]:
+    def prefill(self) -> list[ServingRow]:
         """The good points, one for each length that the server saw."""
-        return list({row["tokens"]: row for row in self._asked("prefill") if row["status"] == "ok"}.values())
+        return list({row.tokens: row for row in self._asked("prefill") if row.status == "ok"}.values())
 
     @cached_property
-    def decode(self) -> list[Row]:
-        return [row for row in self._asked("decode") if row["status"] == "ok"]
+    def decode(self) -> list[ServingRow]:
+        return [row for row in self._asked("decode") if row.status == "ok"]
 
     @cached_property
     def fit(self) -> Fit | None:
         if len(self.prefill) < MIN_POINTS:
             return None
-        return Fit.of([row["tokens"] for row in self.prefill], [row["ttft_ms"] for row in self.prefill])
+        return Fit.of([row.tokens for row in self.prefill], [row.ttft_ms for row in self.prefill])
 
     @property
     def has_decode_surface(self) -> bool:
-        return _spans_a_surface(self.decode) and all(row.get("kv_usage") for row in self.decode)
+        return _spans_a_surface(self.decode) and all(row.kv_usage for row in self.decode)
 
     def shortfalls(self) -> list[str]:
         """The planner files that the config asked enough points for, and that cannot be written."""
@@ -51,18 +49,18 @@ class Sweep:
                 f"no fit and no prefill planner file: {len(self.prefill)} good points, and they need {MIN_POINTS}."
             )
         asked = self._asked("decode")
-        if _spans_a_surface(asked) and any(row.get("max_kv_tokens") for row in asked) and not self.has_decode_surface:
+        if _spans_a_surface(asked) and any(row.max_kv_tokens for row in asked) and not self.has_decode_surface:
             problems.append(
                 f"no decode planner file: {len(self.decode)} good points, and it needs {_MIN_DECODE_POINTS} "
                 "over at least two lengths and two concurrencies that the server really runs at once."
             )
         return [f"{self.name}: {problem}" for problem in problems]
 
-    def _asked(self, phase: str) -> list[Row]:
-        return [row for row in self.rows if row["phase"] == phase]
+    def _asked(self, phase: str) -> list[ServingRow]:
+        return [row for row in self.rows if row.phase == phase]
 
 
-def _spans_a_surface(rows: Sequence[Row]) -> bool:
+def _spans_a_surface(rows: Sequence[ServingRow]) -> bool:
     """At one concurrency, KV usage is proportional to the context, and the points lie on a line."""
-    points = {(row["isl"], round(row.get("achieved_concurrency") or row["concurrency"])) for row in rows}
+    points = {(row.isl, round(row.streams)) for row in rows}
     return len(points) >= _MIN_DECODE_POINTS and all(len(set(values)) > 1 for values in zip(*points, strict=True))

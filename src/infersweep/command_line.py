@@ -1,0 +1,124 @@
+"""The `infersweep` command's arguments and help."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from infersweep import __version__
+from infersweep.compare.config import Compare
+from infersweep.inputs.schema import Section
+from infersweep.models.catalogue import CATALOGUE
+from infersweep.reference import choices_of, default_of
+from infersweep.studies.memory.config import MemoryEntry
+from infersweep.studies.opdumps.config import DumpEntry
+
+# For each command: what it does, then examples.
+_COMMANDS = {
+    "init": ("write a config to start from, examples and a Slurm profile", "init my-sweep"),
+    "run": (
+        "run a config with Snakemake. Stored cases are not measured again",
+        "run my.yaml",
+        "run my.yaml --again prod               # measure the entry named prod again",
+        "run my.yaml -n                         # list the jobs, and run none",
+        "run my.yaml results/tables/memory.csv  # make one output alone",
+        "run my.yaml --profile profiles/slurm",
+    ),
+    "measure": ("run a config on this machine, without Snakemake", "measure my.yaml --out nightly --no-plots"),
+    "check": ("check a config, and say how much there is to measure and for about how long", "check my.yaml"),
+    "compare": (
+        "compare two results folders. Exits with 1 on a regression",
+        "compare last-week/results results",
+        "compare old new --threshold 0.1 --drift 0.02",
+    ),
+    "opdump": (
+        "analyse a Tenstorrent ops_perf_results CSV",
+        "opdump ops_perf_results.csv --out results-dump",
+        "opdump ops_perf_results.csv --full-layers 80 --targets targets.json",
+    ),
+    "memory": (
+        "say whether a model fits a card, and at what batch size",
+        "memory Qwen/Qwen3-32B --device H100-SXM --tp 1,2",
+        "memory --mindie-config conf/config.json --device 910B",
+    ),
+}
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    arguments = _parser().parse_args(argv)
+    if arguments.command == "run":  # All that follows the config has been taken for Snakemake's.
+        ours = argparse.ArgumentParser(prog="infersweep run", add_help=False, allow_abbrev=False)
+        _add_again(ours)
+        arguments, arguments.options = ours.parse_known_args(arguments.options, arguments)
+        if {"-h", "--help"} & set(arguments.options):
+            _parser().parse_args(["run", "--help"])
+    return arguments
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="infersweep",
+        description="LLM inference measurements that say how sure they are.",
+        **_examples(["init my-sweep", "check my.yaml", "run my.yaml", "run --help"]),
+    )
+    parser.add_argument("--version", action="version", version=f"infersweep {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    init, run, measure, check, compare, opdump, memory = (
+        commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.", **_examples(examples))
+        for name, (job, *examples) in _COMMANDS.items()
+    )
+    init.add_argument("folder", type=Path, metavar="DIR", help="where to write them. Nothing is overwritten")
+
+    for command in (run, measure, check):
+        command.add_argument("config", type=Path, help="the YAML file")
+        _add_again(command)
+    run.add_argument("options", nargs=argparse.REMAINDER, help="Snakemake's options and targets. Default: --cores all")
+    measure.add_argument("--out", type=Path, metavar="DIR", help="for the results. Default: the config's output_dir")
+    measure.add_argument("--force", action="store_true", help="measure every stored case again")
+
+    compare.add_argument("baseline", metavar="OLD", help="the earlier run's folder")
+    compare.add_argument("new", type=Path, metavar="NEW", help="the later run's")
+    compare.add_argument("--out", type=Path, metavar="DIR", help="for tables/compare.csv and compare.md. Default: NEW")
+    _add_keys(compare, Compare, leave_out=("baseline",))
+
+    opdump.add_argument("path", type=Path, nargs="+", metavar="FILE", help="the dump, or one for each host")
+    memory.add_argument("model", nargs="?", metavar="MODEL", help="a Hugging Face id, a folder or a config.json")
+    for command, default_name in ((opdump, "the dump's"), (memory, "memory")):
+        command.add_argument("--out", type=Path, metavar="DIR", help="for the tables and plots. Default: keep none")
+        command.add_argument("--name", help=f"labels the rows, plots and folder. Default: {default_name}")
+    for command in (measure, opdump, memory):
+        command.add_argument("--no-plots", action="store_true", help="write the tables only")
+    cards = ", ".join(card.name for card in CATALOGUE)
+    memory.add_argument(
+        "--device",
+        metavar="VALUE",
+        help=f"One of {cards}, or auto to probe this host. Commas make a list, as they do for --tp and --kv-dtype. "
+        "Default: auto, unless a size or a budget is given.",
+    )
+    _add_keys(opdump, DumpEntry, leave_out=("name", "path", "synthetic"))
+    _add_keys(memory, MemoryEntry, leave_out=("name", "model", "device"))
+    return parser
+
+
+def _examples(examples: Sequence[str]) -> dict[str, Any]:
+    epilog = "\n".join(["examples:", *(f"  infersweep {example}" for example in examples)])
+    return {"epilog": epilog, "formatter_class": argparse.RawDescriptionHelpFormatter}
+
+
+def _add_again(parser: argparse.ArgumentParser) -> None:
+    meaning = "measure this entry, study or study:entry again, although it is stored. It may be repeated"
+    parser.add_argument("--again", action="append", default=[], metavar="NAME", help=meaning)
+
+
+def _add_keys(parser: argparse.ArgumentParser, model: type[Section], leave_out: Sequence[str]) -> None:
+    """One flag for each of a config section's keys. The config model checks the values."""
+    for key, field in model.model_fields.items():
+        if key in leave_out:
+            continue
+        is_switch, meaning = field.annotation is bool, field.description or ""
+        if choices := choices_of(field.annotation):
+            meaning += f" One of {', '.join(choices)}."
+        if (default := default_of(field)) and not is_switch:
+            meaning += f" Default: {', '.join(field.default) if isinstance(field.default, list) else default}."
+        form: dict[str, Any] = {"action": "store_true"} if is_switch else {"metavar": "VALUE"}
+        parser.add_argument(f"--{key.replace('_', '-')}", help=meaning.replace("`", "").replace("%", "%%"), **form)

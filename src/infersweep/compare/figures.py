@@ -1,0 +1,80 @@
+"""A run's results.csv as typed figures. `compare` needs nothing else of a folder."""
+
+import math
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from infersweep.errors import InputError
+from infersweep.outputs.tables import read_table
+from infersweep.records.record import Status
+from infersweep.studies.registry import STUDIES
+from infersweep.studies.study import Judged, NoiseKind
+
+CaseId = tuple[str, str, str]
+
+_NEEDED = {"study", "name", "case", "metric", "value", "unit", "low", "high", "kind", "status", "reason", "hardware"}
+
+
+class Figure(BaseModel):
+    """One row. A case without figures has one too, with no metric."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    study: str
+    name: str
+    case: str = ""
+    metric: str = ""
+    value: float = math.nan
+    unit: str = ""
+    low: float | None = None
+    high: float | None = None
+    kind: str = ""
+    status: Status
+    reason: str = ""
+    noise_kind: NoiseKind | Literal[""] = ""
+    machine: str = ""
+    hardware: str = ""
+    versions: str = ""
+    measured_at: str = ""
+
+    @property
+    def judged(self) -> Judged | None:
+        study = STUDIES.get(self.study)
+        return study.metrics.get(self.metric) if study and self.noise_kind else None
+
+
+def read_cases(path: Path) -> dict[CaseId, dict[str, Figure]]:
+    """For each case, its figures by their metric."""
+    cases: dict[CaseId, dict[str, Figure]] = {}
+    try:
+        for cells in read_table(path):
+            if missing := _NEEDED - cells.keys():
+                raise ValueError(f"it has no column {min(missing)}")
+            if "noise_kind" not in cells:
+                cells["noise_kind"] = _noise_kind_in_format_1(cells)
+            figure = Figure.model_validate({column: cell for column, cell in cells.items() if cell})
+            if figure.metric and any(map(math.isnan, (figure.value, figure.low or 0, figure.high or 0))):
+                raise ValueError(f"the row of {figure.case!r} has no number")
+            study = STUDIES.get(figure.study)
+            label = "" if study and study.has_one_case_per_entry else figure.case
+            cases.setdefault((figure.study, figure.name, label), {})[figure.metric] = figure
+    except (ValueError, AttributeError) as error:
+        cause = f"a row has a wrong {error.errors()[0]['loc'][0]}" if isinstance(error, ValidationError) else error
+        raise InputError(
+            f"{path} is not as infersweep wrote it ({cause}). Run its config again to rebuild it."
+        ) from None
+    return cases
+
+
+def _noise_kind_in_format_1(cells: dict[str, str]) -> str:
+    """That format's results.csv has no such column, so its fixed wording has to serve."""
+    judged = STUDIES[cells["study"]].metrics.get(cells["metric"]) if cells["study"] in STUDIES else None
+    if not judged or (judged.noise == "paired" and cells["case"].split()[-2:-1] == ["baseline"]):
+        return ""
+    if judged.noise != "timing":
+        return judged.noise
+    if cells["kind"] not in ("measured", "emulated") and not cells["low"]:
+        return "none"
+    return "cpu_timing" if "torch " in cells.get("versions", "") and " + " not in cells["hardware"] else "timing"

@@ -1,0 +1,60 @@
+"""The files that describe a run's jobs. Each is an input of its job, and is how Snakemake learns that the job is due.
+
+Whether a job is due is decided from contents: the config, the records and the outputs' checksums. A due job's file is
+written anew, and so is newer than its outputs. Any other's is `ancient`.
+"""
+
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+from snakemake.io import ancient
+
+from infersweep.execution import leases
+from infersweep.inputs.fingerprints import digest
+from infersweep.orchestration.snakemake.internals import Invocation
+from infersweep.outputs.files import write_atomically
+
+Job = TypeVar("Job")
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
+
+
+class JobFiles:
+    def __init__(self, output_dir: Path, invocation: Invocation) -> None:
+        self._output_dir, self._invocation = output_dir, invocation
+        self.folder = Path(".snakemake", "infersweep", digest(str(output_dir))[:8])
+        self.described: dict[Path, object] = {}
+
+    def as_input(self, study: str, name: str, job: object, is_due: bool) -> Any:
+        path = self._path(study, name)
+        # A dry run must not change the work of a run that is under way.
+        if path not in self.described and not (path.exists() and leases.is_claimed(self._output_dir)):
+            self._write(path, job)
+        self.described[path] = job
+        return str(path) if is_due else ancient(str(path))
+
+    def write_again(self) -> None:
+        """Once the run holds its output folder. Until then, another run may have described its own jobs here."""
+        for path, job in self.described.items():
+            self._write(path, job)
+
+    def read(self, study: str, name: str, job_type: type[Job]) -> tuple[str, Job]:
+        path = self._path(study, name)
+        return str(path), _adapter(job_type).validate_json(path.read_bytes())
+
+    def _path(self, study: str, name: str) -> Path:
+        """A job that is not a shard has a + in front of its name, which no shard's can have."""
+        return self.folder / study / f"{name}.json"
+
+    def _write(self, path: Path, job: object) -> None:
+        # Snakemake passes over a newer input whose checksum it knows, so a retry's file must differ from the last.
+        planned_at = b'"planned_at":%f' % time.time()
+        if self._invocation.runs_jobs:
+            write_atomically(path, b"{%b,%b" % (planned_at, _adapter(type(job)).dump_json(job).removeprefix(b"{")))
+        else:  # No job will read it, and a large plan is quicker without its cases.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(b"{%b}" % planned_at)

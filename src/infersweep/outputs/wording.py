@@ -1,0 +1,24 @@
+"""Counts, durations and dates as they stand in sentences."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    """Rounded as befits a guess."""
+    if seconds < 55:
+        return f"{max(5, 5 * round(seconds / 5))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
+def period(moments: Collection[float]) -> str:
+    """From the first to the last of some times, which are in seconds since the Unix epoch."""
+    first, last = (datetime.fromtimestamp(pick(moments), UTC) for pick in (min, max))
+    start, end = f"{first:%Y-%m-%d %H:%M}", f"{last:%Y-%m-%d %H:%M}"
+    if start == end:
+        return f"{start} UTC"
+    return f"{start} to {last:%H:%M} UTC" if first.date() == last.date() else f"{start} to {end} UTC"

@@ -1,0 +1,32 @@
+"""What defines a leaderboard case, which is one file to read, and that case as the code reads it."""
+
+from typing import Literal
+
+from infersweep.inputs.schema import Section
+from infersweep.records.results import CaseRow
+
+Holds = Literal["runs", "scores"]
+
+
+class LocalFile(Section):
+    holds: Holds
+    path: str
+
+
+class HubFile(Section):
+    holds: Holds
+    repo_type: str
+    repo: str
+    revision: str
+    names: list[str] = []
+    """The first of these that exists is read."""
+    pattern: str | None = None
+    """In place of `names`, for a placeholder: a glob, whose matches follow it."""
+    machine: str | None = None
+
+
+class SourceRow(CaseRow):
+    holds: Holds
+    is_hub_url: bool
+    """Whether the config names it as an hf:// URL."""
+    commit: str | None = None

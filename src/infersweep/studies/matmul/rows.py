@@ -1,0 +1,30 @@
+"""A matmul case as the code reads it."""
+
+from math import inf, nan
+
+from infersweep.records.results import CaseRow
+
+
+def recipe_label(quantization: str, sparsity: str | None) -> str:
+    return f"{quantization}+{sparsity}" if sparsity else quantization
+
+
+class MatmulRow(CaseRow):
+    """The row of a model whose shapes could not be listed has no shape, and `m` is 0."""
+
+    shape_name: str
+    m: int = 0
+    k: int = 0
+    n: int = 0
+    quantization: str = ""
+    sparsity: str | None = None
+    compiled: bool = False
+    speedup: float = nan
+    speedup_low: float = nan
+    speedup_high: float = nan
+    sqnr_db: float = nan
+    pruning_sqnr_db: float = inf
+
+    @property
+    def recipe(self) -> str:
+        return recipe_label(self.quantization, self.sparsity)

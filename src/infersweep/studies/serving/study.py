@@ -1,0 +1,120 @@
+"""The serving study."""
+
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from infersweep.execution.worker import RunCase, Workspace
+from infersweep.records.cases import Case, Expansion
+from infersweep.records.record import Metric, Record
+from infersweep.records.results import PROVENANCE_COLUMNS, Result, Results
+from infersweep.studies.handover import PlannedDeployment
+from infersweep.studies.serving import cases
+from infersweep.studies.serving.config import ServingEntry
+from infersweep.studies.serving.rows import ServingRow
+from infersweep.studies.serving.spec import ServingSpec
+from infersweep.studies.study import Entries, Judged, Planning, Study, View
+
+# fmt: off
+_COLUMNS = (
+    "name", "phase", "isl", "prompt_tokens", "concurrency", "status", "kind",
+    "ttft_ms", "ttft_low_ms", "ttft_high_ms", "ttft_mean_ms", "ttft_p90_ms", "ttft_p95_ms", "ttft_p99_ms",
+    "fit_ms", "fit_residual", "itl_ms", "itl_low_ms", "itl_high_ms",
+    "thpt_per_gpu", "thpt_low_per_gpu", "thpt_high_per_gpu",
+    "context_length", "kv_usage", "max_kv_tokens", "achieved_concurrency", "osl", "output_tokens", "reason", "note",
+    "samples", "failed_samples", "retries", "cached_tokens", "template_tokens",
+    "client_busy_percent", "host_busy_percent",
+    "max_kv_source", "state_tokens", "bound",
+    "model", "served_model", "dtype", "source", "num_gpus", "case", *PROVENANCE_COLUMNS,
+)
+# fmt: on
+
+
+class ServingStudy(Study[Entries[ServingEntry], ServingSpec, ServingRow]):
+    name = "serving"
+    title = "Serving"
+    description = "Sweeps of OpenAI-compatible servers."
+    reads = ("memory",)
+    columns = _COLUMNS
+    intervals = {
+        "ttft_ms": ("ttft_low_ms", "ttft_high_ms"),
+        "itl_ms": ("itl_low_ms", "itl_high_ms"),
+        "thpt_per_gpu": ("thpt_low_per_gpu", "thpt_high_per_gpu"),
+    }
+    metrics = {
+        "ttft_ms": Judged("lower", "timing"),
+        "itl_ms": Judged("lower", "timing"),
+        "tokens_per_s": Judged("higher", "timing"),
+    }
+    views = [
+        View(
+            table="serving",
+            title="Points",
+            columns="name phase isl concurrency status kind ttft_ms ttft_low ttft_high itl_ms itl_low itl_high thpt",
+            choices="name phase kind",
+        ),
+        View(
+            table="serving_estimates",
+            title="Estimates against measurements",
+            columns="estimate measurement phase isl concurrency estimated_ms measured_ms error interpolated",
+            choices="estimate phase",
+        ),
+    ]
+
+    def expand(self, section: list[ServingEntry], planning: Planning) -> Expansion:
+        return cases.expand(section, planning.machine, planning.offered(PlannedDeployment))
+
+    def follow_ups(self, placeholder: Case, record: Record) -> list[Case]:
+        return cases.follow_ups(placeholder, record)
+
+    def derive(self, result: Result) -> Result:
+        """The figures that depend on `num_gpus` and `max_kv_tokens`, so that correcting either measures nothing."""
+        record, tags = result.record, result.case.tags
+        if record.status != "ok":
+            return result
+        metrics, details, gpus = dict(record.metrics), dict(record.details), tags["num_gpus"]
+        if record.spec["phase"] == "prefill":
+            ttft, work = metrics["ttft_ms"], 1e3 * (details.get("prompt_tokens") or record.spec["isl"]) / gpus
+            value, low, high = (ms and work / ms for ms in (ttft.value, ttft.high, ttft.low))
+        else:
+            rate = metrics["tokens_per_s"]
+            value, low, high = (each and each / gpus for each in (rate.value, rate.low, rate.high))
+            if capacity := tags.get("max_kv_tokens") or details.get("max_kv_tokens"):
+                details["max_kv_tokens"] = capacity
+                usage = details["context_length"] * details["achieved_concurrency"] / capacity
+                metrics["kv_usage"] = Metric(value=usage, unit="share")
+        metrics["thpt_per_gpu"] = Metric(value=value or 0, unit="tokens/s", low=low, high=high)
+        return replace(result, record=record.model_copy(update={"metrics": metrics, "details": details}))
+
+    def cells(self, result: Result) -> dict[str, Any]:
+        point = {key: result.case.spec.get(key) for key in ("phase", "isl", "osl")}
+        return point | {"concurrency": result.case.spec.get("concurrency", 1)} | super().cells(result)
+
+    def open_session(self, workspace: Workspace) -> AbstractContextManager[RunCase[ServingSpec]]:
+        from infersweep.studies.serving.run import open_session
+
+        return open_session(workspace)
+
+    def draw(self, results: Results[ServingRow], folder: Path) -> None:
+        from infersweep.studies.serving.plots import draw
+
+        draw(results, folder)
+
+    def write_tables(self, results: Results[ServingRow], folder: Path) -> None:
+        from infersweep.studies.serving.table import write
+
+        write(results, self.columns, folder)
+
+    def findings(self, results: Results[ServingRow]) -> list[str]:
+        from infersweep.studies.serving.table import findings
+
+        return findings(results)
+
+    def problems(self, results: Results[ServingRow]) -> list[str]:
+        from infersweep.studies.serving.sweep import Sweep
+
+        return [problem for sweep in Sweep.split(results.rows) for problem in sweep.shortfalls()]
+
+
+STUDY = ServingStudy()
