@@ -40,9 +40,10 @@ $(INSTALLED): requirements.lock pyproject.toml
 reference: setup
 	$(BIN)/python -m infersweep.reference
 
-# After a change to the rules. It needs Graphviz.
+# After a change to the rules. It needs Graphviz. The demo has every rule but the one that reads published runs.
 rulegraph: setup
-	$(BIN)/snakemake --rulegraph | dot -Tsvg -Grankdir=LR > docs/rulegraph.svg
+	{ cat config/config.yaml; echo 'leaderboard: {sources: [README.md]}'; } > .venv/every-rule.yaml
+	$(BIN)/snakemake --configfile .venv/every-rule.yaml --rulegraph | dot -Tsvg -Grankdir=LR > docs/rulegraph.svg
 
 # After a change to the dependencies. torch's CUDA libraries are left out: torch pins them for each platform itself.
 lock: setup

@@ -27,8 +27,8 @@ rule all:
     default_target: True
     input:
         rules.results.output,
-        [OUT / table for table in pipeline.table_files],
-        [OUT / "jobs" / study / "figures" for study in pipeline.studies],
+        # A workflow that imports this one takes these inputs as the list of what it makes.
+        branch(pipeline.invocation.is_module, then=[OUT / table for table in pipeline.table_files]),
         rules.verdict.output,
 
 

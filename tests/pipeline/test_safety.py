@@ -1,7 +1,9 @@
 """A user's files are never lost, and nothing stale passes for current."""
 
 import json
+import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -133,6 +135,12 @@ def test_one_target_leaves_the_rest_and_names_what_is_out_of_date(folder):
     assert [row["name"] for row in read_table(folder / "results/tables/opdumps.csv")] == ["a", "b"]
     assert "out of date in results: plots/opdumps/, results.csv, report.html." in output
     assert [path.read_bytes() for path in kept] == before
+
+
+def test_results_dated_in_the_future_never_pass_for_current(folder):
+    for path in folder.glob("results/**/*"):
+        os.utime(path, (time.time() + 3600,) * 2)
+    assert "dated in the future" in snakemake(folder, {"opdumps": [DUMP | {"full_layers": 9}]}, expect=1)
 
 
 def test_a_plot_that_these_results_do_not_give_is_named(folder):

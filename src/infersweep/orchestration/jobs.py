@@ -41,8 +41,9 @@ def plot(job: StudyJob) -> None:
         folder = draft / "plots" / job.study
         folder.mkdir(parents=True)
         STUDIES[job.study].draw(load_results(job), folder)
+        shutil.copytree(folder, draft / job.figures.relative_to(job.output_dir))
         shutil.rmtree(job.figures, ignore_errors=True)
-        shutil.copytree(folder, job.figures)
+    job.figures.mkdir(exist_ok=True)  # It is a declared output even when there is no plot.
 
 
 def report(job: ReportJob, with_plots: bool = True) -> None:
@@ -60,7 +61,7 @@ def report(job: ReportJob, with_plots: bool = True) -> None:
             from infersweep.report.page import render
 
             folders = {topic: job.output_dir if topic in overview.results else draft for topic in overview.findings}
-            plots = {each.study: each.plots.paths() for each in job.studies}
+            plots = {each.study: each.plots.paths_in("plots") for each in job.studies}
             write_atomically(draft / "report.html", render(overview, folders, plots, resolved))
 
 

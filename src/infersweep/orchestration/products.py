@@ -43,8 +43,9 @@ class Products:
     spared: Collection[Path] = ()
     """The run's inputs, resolved. One that is also among these files stays as it is."""
 
-    def paths(self) -> list[Path]:
-        return [self.output_dir / name for name in _inside(_Manifest.read(self.manifest).checksums)]
+    def paths_in(self, folder: str) -> list[Path]:
+        names = _inside(_Manifest.read(self.manifest).checksums)
+        return [self.output_dir / name for name in names if name.startswith(f"{folder}/")]
 
     def are_current(self) -> bool:
         made = _Manifest.read(self.manifest)

@@ -5,6 +5,7 @@ written anew, and so is newer than its outputs. Any other's is `ancient`.
 """
 
 import functools
+import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 from snakemake.io import ancient
 
+from infersweep.errors import InputError
 from infersweep.execution import leases
 from infersweep.inputs.fingerprints import digest
 from infersweep.orchestration.snakemake.internals import Invocation
@@ -29,12 +31,17 @@ class JobFiles:
         self.folder = Path(".snakemake", "infersweep", digest(str(output_dir))[:8])
         self.described: dict[Path, object] = {}
 
-    def as_input(self, study: str, name: str, job: object, is_due: bool) -> Any:
+    def as_input(self, study: str, name: str, job: object, output: Path, is_due: bool) -> Any:
         path = self._path(study, name)
         # A dry run must not change the work of a run that is under way.
         if path not in self.described and not (path.exists() and leases.is_claimed(self._output_dir)):
             self._write(path, job)
         self.described[path] = job
+        if is_due and output.exists() and output.stat().st_mtime > max(path.stat().st_mtime, time.time()):
+            raise InputError(
+                f"{output} is dated in the future, so Snakemake would take it for current, which it is not. "
+                f"Correct the clock, or run: find {shlex.quote(str(self._output_dir))} -exec touch {{}} +"
+            )
         return str(path) if is_due else ancient(str(path))
 
     def write_again(self) -> None:

@@ -24,6 +24,7 @@ from infersweep.execution.shard_job import ShardJob
 from infersweep.inputs.fingerprints import digest
 from infersweep.inputs.yaml_files import read_yaml
 from infersweep.orchestration.plan import Plan, StudyJob, make_plan
+from infersweep.orchestration.products import Products
 from infersweep.orchestration.snakemake.hooks import Hooks, out_of_date, plain_errors
 from infersweep.orchestration.snakemake.internals import Invocation
 from infersweep.orchestration.snakemake.job_files import JobFiles
@@ -72,7 +73,11 @@ class Pipeline:
 
     def report_job(self, wildcards: Any) -> Any:
         report = self.plan.report
-        return self.job_files.as_input("report", "results", report, not report.products.are_current())
+        return self.job_making("report", "results", report, report.products)
+
+    def job_making(self, study: str, name: str, job: object, products: Products) -> Any:
+        with plain_errors():
+            return self.job_files.as_input(study, name, job, products.manifest, not products.are_current())
 
     def category(self, title: str) -> InputFunction:
         """For `--report`, which runs no job, and so would show an earlier run's figures as this config's."""
@@ -139,13 +144,15 @@ class StudyRules:
         if not self._pipeline.invocation.is_main_process:
             return files.read(self._study, wildcards.shard, ShardJob)[0]
         job = self._shard_job(wildcards)
-        return files.as_input(self._study, job.shard.name, job, not job.is_settled(STUDIES[self._study].follow_ups))
+        with plain_errors():
+            is_due = not job.is_settled(STUDIES[self._study].follow_ups)
+            return files.as_input(self._study, job.shard.name, job, job.receipt, is_due)
 
     def table_job(self, wildcards: Any) -> Any:
-        return self._pipeline.job_files.as_input(self._study, "+table", self.job, not self.job.tables.are_current())
+        return self._pipeline.job_making(self._study, "+table", self.job, self.job.tables)
 
     def plots_job(self, wildcards: Any) -> Any:
-        return self._pipeline.job_files.as_input(self._study, "+plots", self.job, not self.job.plots.are_current())
+        return self._pipeline.job_making(self._study, "+plots", self.job, self.job.plots)
 
     def receipts(self, wildcards: Any) -> list[Path]:
         return self.job.receipts
