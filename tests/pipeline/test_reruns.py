@@ -10,6 +10,7 @@ import subprocess
 import psutil
 import pytest
 from support import (
+    ROOT,
     copy_checkout,
     infersweep,
     matmul_config,
@@ -120,6 +121,16 @@ def test_again_measures_one_entry_and_force_all_every_entry(tmp_path):
     assert analysed_again("--again", "b") == ["b"]
     assert analysed_again("-F") == ["a", "b"]
     assert "unknown entry 'c'" in infersweep(tmp_path, "check", "config.yaml", "--again", "c", expect=2)
+
+
+def test_a_sweep_is_not_passed_over_when_the_memory_study_that_it_reads_is_due(tmp_path):
+    model = {"model": str(ROOT / "config/demo/dense-30b.json")}
+    card = {"name": "card", "device": "H100-SXM", "tp": 2, **model}
+    sweep = {"name": "floor", "estimate": {"backend": "roofline", "device": "H100-SXM", "tp": 2}, "decode": {}, **model}
+    run_inline(tmp_path, {"memory": [card], "serving": [sweep | {"isl": [128]}]})
+    config = {"memory": [card, card | {"name": "other", "device": "H200"}], "serving": [sweep | {"isl": [256]}]}
+    snakemake(tmp_path, config, "--", "results/tables/serving.csv")
+    assert {row["isl"] for row in read_table(tmp_path / "results/tables/serving.csv")} == {"256"}
 
 
 def test_renaming_a_dumps_entry_analyses_nothing(tmp_path):

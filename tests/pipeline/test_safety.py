@@ -47,7 +47,7 @@ def edited_targets(path):
 def test_an_edited_targets_file_can_be_the_gate_where_it_lies(folder):
     path = Path("results/opdumps/a/targets.json")
     edited, gated = edited_targets(path), {"opdumps": [DUMP | {"targets": str(path)}]}
-    output = snakemake(folder, gated)
+    output = snakemake(folder, gated, "--", "all", path)
     assert "The gate passed" in output
     assert f"{path} is an input of this run" in output
     assert main(["opdump", "dump.csv", "--name", "a", "--targets", str(path), "--out", "results", "--no-plots"]) == 0
@@ -76,9 +76,12 @@ def test_the_resolved_config_stays_as_it_is_when_it_is_the_one_that_runs(folder)
     assert read_table(folder / "results/tables/opdumps.csv")[0]["projected_ms"]
 
 
-@pytest.mark.parametrize("name", ["results.csv", "summary.txt", "report.html", "tables/opdumps.csv"])
+@pytest.mark.parametrize(
+    "name",
+    ["results.csv", "summary.txt", "report.html", "tables/opdumps.csv", "logs/results.log", "jobs/opdumps/dump.json"],
+)
 def test_a_users_file_with_an_outputs_name_is_refused(tmp_path, finished, name, capsys):
-    (tmp_path / "tables").mkdir()
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / name).write_text("mine")
     assert main(["opdump", str(finished / "dump.csv"), "--out", str(tmp_path)]) == 2
     assert f"has {name}, which infersweep did not write" in capsys.readouterr().err
@@ -147,6 +150,7 @@ def test_a_plot_that_these_results_do_not_give_is_named(folder):
     output = infersweep(folder, "run", "config.yaml", "results/plots/opdumps/a_pie.png", expect=1)
     assert "These results give no results/plots/opdumps/a_pie.png" in output
     assert "plots/opdumps/a_time_by_op.png" in output
+    assert "Open:" not in output
 
 
 @pytest.mark.parametrize(

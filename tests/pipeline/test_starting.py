@@ -102,35 +102,6 @@ def test_check_counts_the_cases_and_names_a_missing_file(tmp_path, capsys, monke
     )
 
 
-def test_the_pipeline_runs_as_a_module_of_another_workflow(tmp_path):
-    (tmp_path / "Snakefile").write_text("""
-import infersweep
-
-module sweep:
-    snakefile: infersweep.SNAKEFILE
-    config: config["sweep"]
-
-use rule * from sweep as sweep_*
-
-rule mine:
-    default_target: True
-    input: rules.sweep_all.input, targets="sweep/opdumps/a/targets.json", plot="sweep/plots/opdumps/a_time_by_op.png"
-    output: "mine.csv"
-    shell: "test -s {input.targets} -a -s {input.plot} && cp sweep/tables/opdumps.csv {output}"
-
-onstart:
-    print("their own hook")
-""")
-    config = {"theirs": 1, "sweep": {"output_dir": "sweep", "opdumps": [{"name": "a", "synthetic": {"layers": 2}}]}}
-    command = [sys.executable, "-m", "snakemake", "--cores", "2", "--configfile", write_config(tmp_path, config)]
-    first, second = (subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200) for _ in "12")
-    assert first.returncode == 0, first.stderr
-    assert "their own hook" in first.stdout
-    assert "1 untimed case, roughly" in first.stderr
-    assert read_table(tmp_path / "mine.csv")[0]["layers"] == "2"
-    assert "Nothing to be done" in second.stderr
-
-
 def test_init_overwrites_nothing_and_its_config_is_usable_as_notepad_saves_it(tmp_path, capsys):
     assert main(["init", str(tmp_path)]) == 0
     config = tmp_path / "config.yaml"

@@ -6,8 +6,7 @@ rule serving_measure:
     input:
         job=serving.measure_job,
         launched_files=serving.user_files,
-        # `ancient`, because the sweep's keys already cover the deployment that it reads.
-        kv_capacity=branch(serving.reads_rows, then=ancient(OUT / "jobs/memory/rows.jsonl")),
+        kv_capacity=branch(serving.reads_rows, then=OUT / "jobs/memory/rows.jsonl"),
     output:
         receipt=update(OUT / "jobs/serving/{shard}.json"),
     log:

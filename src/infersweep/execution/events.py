@@ -27,7 +27,7 @@ class Channel:
 
 
 channel = Channel()
-"""This process's."""
+"""Where this process sends its events."""
 
 
 def connect(to: Channel) -> None:

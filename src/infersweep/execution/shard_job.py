@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from infersweep.execution.host import hardware_behind
+from infersweep.inputs.fingerprints import file_state
 from infersweep.records.cases import Case, Shard
 from infersweep.records.receipts import FollowUps, Receipt
 from infersweep.records.record import Record
@@ -24,7 +25,7 @@ class ShardJob:
     """The cases' input files as they were when the keys were made."""
     planned_on: str | None = None
     placement: str = ""
-    """As in the receipt."""
+    """These two go into the receipt, which describes them."""
     forced_keys: frozenset[str] = frozenset()
     """The cases to measure again, with their follow-ups, unless their records are newer than `forced_at`."""
     forced_at: float = 0.0
@@ -65,6 +66,9 @@ class ShardJob:
         """
         paths = [self.receipt] if self.receipt.exists() else sorted(self.receipt.parent.glob("*.json"))
         return next(filter(None, (self._settling(path, follow_ups) for path in paths)), None)
+
+    def has_changed(self, input_name: str) -> bool:
+        return file_state(Path(input_name).expanduser()) != self.input_states[input_name]
 
     def may_reuse(self, record: Record, is_forced: bool) -> bool:
         return record.status != "failed" and (not is_forced or record.started_at >= self.forced_at)

@@ -3,7 +3,6 @@
 import os
 import platform
 import time
-from pathlib import Path
 from typing import Literal
 
 from infersweep import __version__
@@ -13,7 +12,7 @@ from infersweep.execution.host import this_host, versions_of
 from infersweep.execution.shard_job import ShardJob
 from infersweep.execution.worker import Runner, Workspace
 from infersweep.execution.worker_handle import KILLED, InlineWorker, WorkerHandle
-from infersweep.inputs.fingerprints import digest_bytes, file_state
+from infersweep.inputs.fingerprints import digest_bytes
 from infersweep.outputs.files import write_atomically
 from infersweep.outputs.printable import printable
 from infersweep.records.cases import Case
@@ -115,7 +114,7 @@ class _Supervisor:
     def _if_edited(self, case: Case) -> Outcome | None:
         """Otherwise the new content's result would be stored under the old content's key."""
         for name in case.inputs:
-            if file_state(Path(name).expanduser()) != self._job.input_states[name]:
+            if self._job.has_changed(name):
                 return Outcome(status="failed", reason=f"{name} changed after the run began. Run again.")
         return None
 

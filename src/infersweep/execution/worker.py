@@ -31,7 +31,7 @@ _EXTRA_OF_MODULE = {"torch": "torch", "torchao": "torch", "transformers": "torch
 @dataclass(frozen=True, kw_only=True)
 class Workspace:
     setup: dict[str, Any]
-    """The shard's."""
+    """What the shard's cases share, such as the device."""
     store: Store
     log: Path
     forced_at: float

@@ -84,7 +84,7 @@ def remove_leftovers(job: ReportJob) -> None:
         job.output_dir / "jobs" / study / f"{kind}.manifest" for study in absent for kind in ("table", "plots")
     ]
     for manifest in (*manifests, comparison_products(job.output_dir).manifest):
-        Products(output_dir=job.output_dir, manifest=manifest, spared=job.spared).remove()
+        Products(output_dir=job.output_dir, manifest=manifest, run_inputs=job.run_inputs).remove()
 
 
 def comparison_products(folder: Path) -> Products:
@@ -103,7 +103,11 @@ def load_results(job: StudyJob) -> Results[Any]:
             record = read_record(path).model_copy(update={"samples": {}})
             if not (case.is_placeholder and record.status == "ok" and study.follow_ups(case, record)):
                 found.append(Result(case, record, path.with_suffix("")))
-    except (OSError, ValueError, KeyError) as error:
+    except KeyError:
+        raise InputError(
+            f"Some {job.study} cases have no record yet. Run again, with the {job.study}_measure rule."
+        ) from None
+    except (OSError, ValueError) as error:
         raise InputError(f"A record of the {job.study} study changed during the run. Run again. ({error})") from None
     return study.results_of(found, HandedRows(job.handed_rows), job.output_dir)
 

@@ -14,15 +14,12 @@ def run_job(name: str) -> None:
     events.connect(events.Channel(f"{path.parent.name} {path.stem.lstrip('+')}", path.parents[1] / "events"))
     try:
         with leases.shared_host():  # The imports would disturb a timing, and Snakemake may start a job during one.
-            from pydantic import TypeAdapter, ValidationError
+            from pydantic import TypeAdapter
 
             from infersweep.orchestration import jobs
 
             action = getattr(jobs, name)
-            try:
-                job = TypeAdapter(typing.get_type_hints(action)["job"]).validate_json(path.read_bytes())
-            except ValidationError:
-                raise InputError("This job outlived its run, and a later one has taken its place.") from None
+            job = TypeAdapter(typing.get_type_hints(action)["job"]).validate_json(path.read_bytes())
         action(job, *sys.argv[2:])
     except (InputError, OSError) as error:
         sys.exit(disk_trouble(error) if isinstance(error, OSError) else str(error))

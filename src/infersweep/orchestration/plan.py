@@ -1,7 +1,7 @@
 """From a config to the jobs that make its output folder. Planning changes nothing on disk."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -33,13 +33,13 @@ class StudyJob:
     cases: list[Case]
     receipts: list[Path]
     handed_rows: dict[str, Path]
-    work: str
+    plan_digest: str
     """A digest of its cases and of the code."""
-    spared: frozenset[Path]
+    run_inputs: frozenset[Path]
 
     @property
     def tables(self) -> Products:
-        """With the entries' folders."""
+        """The study's tables, and its entries' folders."""
         return self._products("table", [*self.receipts, *self.handed_rows.values()])
 
     @property
@@ -54,7 +54,11 @@ class StudyJob:
     def _products(self, kind: str, made_from: list[Path]) -> Products:
         manifest = self.output_dir / "jobs" / self.study / f"{kind}.manifest"
         return Products(
-            output_dir=self.output_dir, manifest=manifest, work=self.work, made_from=made_from, spared=self.spared
+            output_dir=self.output_dir,
+            manifest=manifest,
+            plan_digest=self.plan_digest,
+            made_from=made_from,
+            run_inputs=self.run_inputs,
         )
 
 
@@ -66,17 +70,17 @@ class ReportJob:
     warnings: list[str]
     advise: Advise | None
     compare: Compare | None
-    work: str
-    spared: frozenset[Path]
+    plan_digest: str
+    run_inputs: frozenset[Path]
 
     @property
     def products(self) -> Products:
         return Products(
             output_dir=self.output_dir,
             manifest=self.output_dir / "jobs/report/report.manifest",
-            work=self.work,
+            plan_digest=self.plan_digest,
             made_from=[path for job in self.studies for path in (*job.plots.made_from, job.plots.manifest)],
-            spared=self.spared,
+            run_inputs=self.run_inputs,
         )
 
     @property
@@ -116,21 +120,31 @@ class Plan:
         names = ["results.csv", SUMMARY, *report.decision_files, *report.table_files]
         names += ["report.html"] if with_page else []
         for path in (output_dir / name for name in names):
-            if path.resolve() in report.spared:
+            if path.resolve() in report.run_inputs:
                 raise InputError(
                     f"{path} is both an input of this run and one of its outputs, so nothing was touched. "
                     "Copy it to another name, and give the copy."
                 )
-        if (output_dir / RESOLVED_CONFIG).resolve() not in report.spared:
+        if (output_dir / RESOLVED_CONFIG).resolve() not in report.run_inputs:
             names.append(RESOLVED_CONFIG)
         # In a folder that has records, such a file is an output whose manifest was lost. It is moved aside.
         if not any(next(output_dir.glob(f"cases/{study}/*.json"), None) for study in STUDIES):
+            if not (output_dir / ".lock").exists():  # No run has been here, so its logs and jobs are not ours either.
+                names += [str(path.relative_to(output_dir)) for path in self._working_files()]
             ours = names_of_outputs(output_dir)
             if theirs := [name for name in names if name not in ours and (output_dir / name).exists()]:
                 raise InputError(
                     f"The folder {str(output_dir)!r} has {', '.join(theirs)}, which infersweep did not write and "
                     "would replace. Nothing was touched. Choose another folder for the results."
                 )
+
+    def _working_files(self) -> Iterator[Path]:
+        logs = self.report.output_dir / "logs"
+        yield from (logs / "results.log", logs / "verdict.log")
+        for shard in self.shards:
+            yield from (shard.receipt, shard.log)
+        for job in self.report.studies:
+            yield from (job.figures, logs / f"{job.study}_table.log", logs / f"{job.study}_plots.log")
 
     def _forcing(self, keys: set[str]) -> "Plan":
         now, shards = time.time(), []
@@ -148,7 +162,7 @@ def make_plan(config: Config, config_files: Sequence[Path] = ()) -> Plan:
         expansions[name] = STUDIES[name].expand(sections[name], Planning(config.machine, offers))
     inputs = {name for each in expansions.values() for case in each.cases for name in case.inputs}
     inputs.update(*(each.files_read for each in expansions.values()))
-    spared = frozenset(path.expanduser().resolve() for path in (*map(Path, inputs), *config_files))
+    run_inputs = frozenset(path.expanduser().resolve() for path in (*map(Path, inputs), *config_files))
 
     shards: list[ShardJob] = []
     studies: list[StudyJob] = []
@@ -164,8 +178,8 @@ def make_plan(config: Config, config_files: Sequence[Path] = ()) -> Plan:
                 cases=cases,
                 receipts=[job.receipt for job in own],
                 handed_rows=handed if STUDIES[name].tables_read_rows else {},
-                work=digest([code, [[case.key, case.name, case.label, case.tags] for case in cases]]),
-                spared=spared,
+                plan_digest=digest([code, [[case.key, case.name, case.label, case.tags] for case in cases]]),
+                run_inputs=run_inputs,
             )
         )
     resolved = config.model_dump_json()
@@ -177,8 +191,8 @@ def make_plan(config: Config, config_files: Sequence[Path] = ()) -> Plan:
         warnings=[warning for name in sections for warning in expansions[name].warnings],
         advise=config.advise,
         compare=config.compare,
-        work=digest([resolved, baseline, [job.work for job in studies]]),
-        spared=spared,
+        plan_digest=digest([resolved, baseline, [job.plan_digest for job in studies]]),
+        run_inputs=run_inputs,
     )
     return Plan(shards, report)
 

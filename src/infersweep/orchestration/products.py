@@ -1,7 +1,9 @@
 """The files that are made from the records. A manifest has their checksums, so that no one's edit is ever lost."""
 
 import hashlib
+import itertools
 import json
+import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -36,11 +38,11 @@ class Products:
 
     output_dir: Path
     manifest: Path
-    work: str = ""
+    plan_digest: str = ""
     """A digest of the code and the part of the config that they come from."""
     made_from: Sequence[Path] = ()
     """The other jobs' files that they come from."""
-    spared: Collection[Path] = ()
+    run_inputs: Collection[Path] = ()
     """The run's inputs, resolved. One that is also among these files stays as it is."""
 
     def paths_in(self, folder: str) -> list[Path]:
@@ -79,11 +81,11 @@ class Products:
         listing.unlink(missing_ok=True)
 
     def _version(self) -> str:
-        return digest([self.work, [_checksum(path) for path in self.made_from]])
+        return digest([self.plan_digest, [_checksum(path) for path in self.made_from]])
 
     def _publish(self, draft: Path, version: str) -> None:
         names = sorted(str(path.relative_to(draft)) for path in draft.rglob("*") if path.is_file())
-        checksums = {name: _checksum(draft / name) for name in names if not self._is_spared(name)}
+        checksums = {name: _checksum(draft / name) for name in names if not self._is_input(name)}
         for name in set(names) - checksums.keys():
             if _checksum(self.output_dir / name) != _checksum(draft / name):
                 events.notify(f"{self.output_dir / name} is an input of this run, so it is not written again.")
@@ -100,7 +102,7 @@ class Products:
         known = written | replacements.items()
         for name in sorted(_inside(names)):
             path = self.output_dir / name
-            if self._is_spared(name) or not path.exists():
+            if self._is_input(name) or not path.exists():
                 continue
             if (name, _checksum(path)) not in known and not name.startswith("jobs/"):
                 doubtful.append(name)
@@ -111,20 +113,28 @@ class Products:
                     (self.output_dir / folder).rmdir()
         had_checksums = dict(written)
         self._set_aside([name for name in doubtful if name in had_checksums], "Edited or damaged")
-        self._set_aside([name for name in doubtful if name not in had_checksums], "Not known to be unedited output")
+        self._set_aside(
+            [name for name in doubtful if name not in had_checksums],
+            "In an output's place, and possibly yours or edited",
+        )
 
     def _set_aside(self, names: Sequence[str], why: str) -> None:
         if not names:
             return
-        folder = self.output_dir / "set-aside" / f"{datetime.now(UTC):%Y-%m-%dT%H%M%S.%f}"
+        # By the minute, so that the jobs of one run mostly share a folder.
+        stem = f"{datetime.now(UTC):%Y-%m-%dT%H%M}"
+        folders = (
+            self.output_dir / "set-aside" / f"{stem}{f'-{count}' if count > 1 else ''}" for count in itertools.count(1)
+        )
+        folder = next(each for each in folders if not any(os.path.lexists(each / name) for name in names))
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(self.output_dir / name, folder / name)
         more = f" and {len(names) - _NAMED_FILES} more" if len(names) > _NAMED_FILES else ""
         events.notify(f"{why}, so moved to {folder}: {', '.join(names[:_NAMED_FILES])}{more}.")
 
-    def _is_spared(self, name: str) -> bool:
-        return (self.output_dir / name).resolve() in self.spared
+    def _is_input(self, name: str) -> bool:
+        return (self.output_dir / name).resolve() in self.run_inputs
 
 
 def names_of_outputs(output_dir: Path) -> set[str]:

@@ -41,7 +41,8 @@ class Store:
     def peek(self, key: str) -> Record | None:
         """As `get`, for planning, which changes nothing."""
         with suppress(OSError, ValueError):
-            return read_record(self.path(key))
+            record = read_record(self.path(key))
+            return record if holds(self.attachments(key), record.attachments) else None
         return None
 
     def put(self, record: Record) -> None:

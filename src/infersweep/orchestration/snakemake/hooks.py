@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.errors import InputError, disk_trouble
-from infersweep.execution import leases
-from infersweep.orchestration.plan import SUMMARY, Plan
+from infersweep.orchestration.plan import SUMMARY, VERDICT, Plan
 from infersweep.orchestration.progress import ALL_REUSED, ProgressDisplay, work_of
 from infersweep.orchestration.snakemake import chatter, slurm
 from infersweep.orchestration.snakemake.internals import Invocation
@@ -36,7 +35,7 @@ class Hooks:
             chatter.quieten(lambda: invocation.runs_jobs and not invocation.is_verbose, self._say)
 
     def start(self) -> None:
-        if not self._job_files.described:  # An importing workflow's run that needs none of these rules.
+        if not self._job_files.jobs_in_dag:  # An importing workflow's run that needs none of these rules.
             return
         invocation, plan = self._invocation, self._plan()
         with plain_errors():
@@ -44,11 +43,11 @@ class Hooks:
                 raise InputError(
                     "--touch would pass old results off as new. Run without it: nothing is measured twice."
                 )
-            leases.claim_output(plan.report.output_dir)
-            self._job_files.write_again()
+            self._to_make = invocation.outputs_to_make()
+            self._require_finished_inputs(plan)
+            self._job_files.claim_output_dir()
             if invocation.on_a_cluster:
                 self._prepare_for_a_cluster(plan)
-            self._to_make = invocation.outputs_to_make()
             self._withdraw(plan)
             folder = self._job_files.folder.absolute() / "events"
             shutil.rmtree(folder, ignore_errors=True)
@@ -57,6 +56,16 @@ class Hooks:
             ours = {job.title: work[job.title] for job in plan.shards if job.receipt in self._to_make}
             stored = {title: own for title, own in work.items() if not own.cases}
             self._display = ProgressDisplay(folder, stored | ours, may_be_live=not invocation.is_module)
+
+    def _require_finished_inputs(self, plan: Plan) -> None:
+        """An importing workflow may have a rule that makes a dump, say. The plan is for that file's old content."""
+        read = {Path(name).expanduser().absolute() for job in plan.shards for name in job.input_states}
+        theirs = self._invocation.outputs_to_make(except_by="detail")
+        if remade := sorted(path for path in theirs if path.absolute() in read):
+            raise InputError(
+                f"This run would make {remade[0]} again, after infersweep has planned its cases from it. "
+                "Run with that file as the only target first."
+            )
 
     def _withdraw(self, plan: Plan) -> None:
         """Only what this run makes again. What it leaves out of date, it names at the end."""
@@ -84,7 +93,9 @@ class Hooks:
                 "without spaces. The config and the results may stay where they are."
             )
         for study in dict.fromkeys(job.study for job in plan.shards if job.shard.device == "auto"):
-            name = self._invocation.site_resource(f"{study}_measure", "slurm_partition", None, (), 1)
+            name = self._invocation.site_resource(
+                self._invocation.rule_name(f"{study}_measure"), "slurm_partition", None, (), 1
+            )
             partition = slurm.partition(name)
             verdict = "asks for a GPU" if partition.has_gpus else "asks for no GPU, since sinfo lists none"
             self._say(f"{study}: device: auto {verdict} in the partition {partition.name or 'of the jobs'}.")
@@ -96,12 +107,22 @@ class Hooks:
         if self._display:
             self._display.close()
             shutil.rmtree(working_dir / self._job_files.folder / "events", ignore_errors=True)
-        if self._job_files.described and self._invocation.runs_jobs:
+        if self._job_files.jobs_in_dag and self._invocation.runs_jobs:
             with contextlib.chdir(working_dir):  # Snakemake has left it by now.
                 self._say(f"\n{self._last_words(self._plan())}")
 
     def _last_words(self, plan: Plan) -> str:
         stale, output_dir = out_of_date(plan), plan.report.output_dir
+        if edited := [name for job in plan.shards for name in job.input_states if job.has_changed(name)]:
+            return (
+                f"{edited[0]} changed after the run began, so the results are not for what it holds now. Run again.\n"
+            )
+        if (
+            not stale
+            and not self._invocation.is_module
+            and not all(path.exists() for path in self._to_make - {output_dir / VERDICT})
+        ):
+            return ""  # A target could not be made, and its job has said why.
         if not stale:
             is_all_reused = not (self._display and self._display.finished)
             summary = (output_dir / SUMMARY).read_text("utf-8")
@@ -109,7 +130,8 @@ class Hooks:
         manifests = [each.manifest for job in plan.report.studies for each in (job.tables, job.plots)]
         wanted = self._to_make & {*manifests, plan.report.products.manifest, *(job.receipt for job in plan.shards)}
         if all(path.exists() for path in wanted):
-            return f"Missing or out of date in {output_dir}: {', '.join(stale)}. A run without a target makes them.\n"
+            cure = f"The target {output_dir / 'report.html'} makes them all"
+            return f"Missing or out of date in {output_dir}: {', '.join(stale)}. {cure}.\n"
         if any(job.forced_keys for job in plan.shards):
             advice = "Without -F, -R or --again the run goes on, and with them it starts over"
             return f"The run did not finish. Finished cases are stored. {advice}.\n"

@@ -9,13 +9,15 @@ from typing import Any
 
 
 class Invocation:
-    """How Snakemake was started. Only the first three attributes are known while the Snakefile is read."""
+    """How Snakemake was started. Its properties are known only once the Snakefile has been read."""
 
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
         self.is_module: bool = not workflow.modifier.is_main_snakefile()
         self.is_main_process: bool = workflow.is_main_process
         self.config_files = [Path(path) for path in workflow.overwrite_configfiles]
+        self.rule_name: Callable[[str], str] = workflow.modifier.modify_rulename
+        """A module's rules may have other names in the workflow that imports them."""
 
     @property
     def runs_jobs(self) -> bool:
@@ -46,18 +48,21 @@ class Invocation:
         """By -F, -R or -f. A job cannot tell that from being resumed after a kill, when it must reuse its records."""
         settings = self._workflow.dag_settings
         named = [*map(str, settings.forcerun), *(map(str, settings.targets) if settings.forcetargets else ())]
-        # A module's rules may have a prefix.
-        return bool(settings.forceall) or any(name.endswith((rule, str(output))) for name in named)
+        return bool(settings.forceall) or any(
+            name == rule or Path(name).absolute() == output.absolute() for name in named
+        )
 
-    def outputs_to_make(self) -> set[Path]:
+    def outputs_to_make(self, except_by: str | None = None) -> set[Path]:
         """`onstart` is not told which jobs are to run."""
-        return {Path(path) for job in self._workflow.dag.needrun_jobs() for path in job.output}
+        left_out = except_by and self.rule_name(except_by)
+        jobs = (job for job in self._workflow.dag.needrun_jobs() if job.rule.name != left_out)
+        return {Path(path) for job in jobs for path in job.output}
 
     def site_resource(self, rule: str, name: str, wildcards: Any, input: Any, attempt: int) -> Any:
         """From `set-resources`, else `default-resources`. A rule's own resource sees neither, and hides the default."""
         settings = self._workflow.resource_settings
-        chosen = [own for key, own in settings._parsed_overwrite_resources.items() if key.endswith(rule)]
-        found = {key: value for each in (settings._parsed_default_resources, *chosen) for key, value in each.items()}
+        found = dict(settings._parsed_default_resources.items())
+        found |= dict(settings._parsed_overwrite_resources.get(rule, {}).items())
         context = {
             "input": input,
             "attempt": attempt,

@@ -29,14 +29,16 @@ class JobFiles:
     def __init__(self, output_dir: Path, invocation: Invocation) -> None:
         self._output_dir, self._invocation = output_dir, invocation
         self.folder = Path(".snakemake", "infersweep", digest(str(output_dir))[:8])
-        self.described: dict[Path, object] = {}
+        self.jobs_in_dag: dict[Path, object] = {}
+        self._holds_output_dir = False
 
     def as_input(self, study: str, name: str, job: object, output: Path, is_due: bool) -> Any:
         path = self._path(study, name)
         # A dry run must not change the work of a run that is under way.
-        if path not in self.described and not (path.exists() and leases.is_claimed(self._output_dir)):
+        is_in_use = path.exists() and not self._holds_output_dir and leases.is_claimed(self._output_dir)
+        if path not in self.jobs_in_dag and not is_in_use:
             self._write(path, job)
-        self.described[path] = job
+        self.jobs_in_dag[path] = job
         if is_due and output.exists() and output.stat().st_mtime > max(path.stat().st_mtime, time.time()):
             raise InputError(
                 f"{output} is dated in the future, so Snakemake would take it for current, which it is not. "
@@ -44,9 +46,11 @@ class JobFiles:
             )
         return str(path) if is_due else ancient(str(path))
 
-    def write_again(self) -> None:
-        """Once the run holds its output folder. Until then, another run may have described its own jobs here."""
-        for path, job in self.described.items():
+    def claim_output_dir(self) -> None:
+        """Also writes the files again, since until now another run may have put its own in their place."""
+        leases.claim_output(self._output_dir)
+        self._holds_output_dir = True
+        for path, job in self.jobs_in_dag.items():
             self._write(path, job)
 
     def read(self, study: str, name: str, job_type: type[Job]) -> tuple[str, Job]:
@@ -59,9 +63,9 @@ class JobFiles:
 
     def _write(self, path: Path, job: object) -> None:
         # Snakemake passes over a newer input whose checksum it knows, so a retry's file must differ from the last.
-        planned_at = b'"planned_at":%f' % time.time()
+        planned_at = b'{"planned_at":%f,' % time.time()
         if self._invocation.runs_jobs:
-            write_atomically(path, b"{%b,%b" % (planned_at, _adapter(type(job)).dump_json(job).removeprefix(b"{")))
-        else:  # No job will read it, and a large plan is quicker without its cases.
+            write_atomically(path, planned_at + _adapter(type(job)).dump_json(job).removeprefix(b"{"))
+        else:  # Only the time matters to a dry run. The rest stays, for a killed run's jobs that are still queued.
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(b"{%b}" % planned_at)
+            path.write_bytes(planned_at + (path.read_bytes().partition(b",")[2] if path.exists() else b""))

@@ -57,16 +57,17 @@ class Pipeline:
         self.studies = [job.study for job in self._planned.report.studies] if self._planned else []
         self.decision_files = self._planned.report.decision_files if self._planned else []
         self.table_files = self._planned.report.table_files if self._planned else []
+        self._rules = {name: StudyRules(self, name) for name in STUDIES}
         self.hooks = Hooks(invocation, self.job_files, lambda: self.plan)
 
     def study(self, name: str) -> "StudyRules":
-        return StudyRules(self, name)
+        return self._rules[name]
 
     @functools.cached_property
     def plan(self) -> Plan:
         """With what Snakemake knows only after it has read the Snakefile: what is forced, and where jobs run."""
         assert self._planned
-        plan = self._planned.forcing(lambda job: self.invocation.is_forced(f"{job.study}_measure", job.receipt))
+        plan = self._planned.forcing(lambda job: self.invocation.is_forced(self.study(job.study).rule, job.receipt))
         if self.invocation.on_a_cluster:
             return Plan([self._for_a_cluster(job) for job in plan.shards], plan.report)
         return plan
@@ -128,7 +129,8 @@ class StudyRules:
 
     def __init__(self, pipeline: Pipeline, study: str) -> None:
         self._pipeline, self._study = pipeline, study
-        resources = Resources(pipeline.invocation, f"{study}_measure", self._shard_job)
+        self.rule = pipeline.invocation.rule_name(f"{study}_measure")
+        resources = Resources(pipeline.invocation, self.rule, self._shard_job)
         self.threads, self.resources, self.placement = resources.threads, resources.by_name(), resources.placement
         self.category = pipeline.category(study)
 
@@ -161,9 +163,10 @@ class StudyRules:
         return self._shard_job(wildcards).shard.reads_rows
 
     def user_files(self, wildcards: Any) -> list[Any]:
-        """`ancient`, because their content is in the cases' keys.
+        """They are `ancient`, because their content is in the cases' keys.
 
-        One that is also an output would make a cycle. One that is dated in the future would fail the job.
+        Left out are one that is also an output, which would make a cycle, and one that is dated in the future, for
+        which Snakemake would fail the job.
         """
         if not self._pipeline.invocation.is_main_process:
             return []
