@@ -20,12 +20,8 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
 
 
 def write_columns(path: Path, columns: Mapping[str, Any]) -> None:
-    """For long tables, from NumPy arrays or a pandas frame. Text repeats, so each value is formatted once."""
-    cells = (
-        map(_number if columns[name].dtype.kind == "f" else functools.cache(_cell), columns[name].tolist())
-        for name in columns
-    )
-    _write(path, list(columns), zip(*cells, strict=True))
+    """For long tables, from NumPy arrays or a pandas frame."""
+    _write(path, list(columns), zip(*(_cells(columns[name]) for name in columns), strict=True))
 
 
 def read_table(path: Path) -> list[dict[str, str]]:
@@ -55,6 +51,15 @@ def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> 
     """Joins finished cells. `csv.writer` would scan each one again, which doubles the time of a large leaderboard."""
     lines = map(",".join, itertools.chain([map(_cell, header)], rows))
     write_atomically(path, b"\r\n".join(map(str.encode, lines)) + b"\r\n")
+
+
+def _cells(column: Any) -> list[str]:
+    """Values repeat, so each distinct one is formatted once."""
+    if not hasattr(column, "factorize"):
+        return list(map(functools.cache(_cell), column.tolist()))
+    codes, values = column.factorize()
+    formatted = [*map(_number if column.dtype.kind == "f" else _cell, values.tolist()), ""]  # A blank's code is -1.
+    return [formatted[code] for code in codes.tolist()]
 
 
 def _cell(value: object) -> str:

@@ -113,7 +113,9 @@ class Hooks:
 
     def _last_words(self, plan: Plan) -> str:
         stale, output_dir = out_of_date(plan), plan.report.output_dir
-        if edited := [name for job in plan.shards for name in job.input_states if job.has_changed(name)]:
+        touched = {path.absolute() for path in self._to_make}  # Snakemake touches an input that is also a target.
+        changed = (name for job in plan.shards for name in job.input_states if job.has_changed(name))
+        if edited := [name for name in changed if Path(name).absolute() not in touched]:
             return (
                 f"{edited[0]} changed after the run began, so the results are not for what it holds now. Run again.\n"
             )
