@@ -1,15 +1,17 @@
 """Planning 10,000 cases with `snakemake -n`, beside Snakemake planning one trivial job for each case.
 
-Given the folder of another checkout, it also takes turns with that one, and must be no slower.
+Given the folder of another checkout, it must also be no slower than that one.
 """
 
+import os
 import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import yaml
-from process import cost_of
+from process import cost_of, median_cost
 
 SNAKEFILE = Path(__file__).resolve().parents[1] / "Snakefile"
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "-n", "--cores", "2"]
@@ -39,7 +41,23 @@ rule measure:
     output: "{case}.json"
     shell: "touch {output}"
 """
-MAX_S, MAX_MB, TURNS = 5, 300, 5
+MAX_S, MAX_MB = 5, 300
+
+
+def cpu_ratio(other: Path, folder: Path) -> float:
+    """Ours over the other's. They run at once on one core, so that a host whose speed wanders slows both alike."""
+    runs = []
+    for snakefile in (SNAKEFILE, other / "Snakefile"):
+        command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *SNAKEMAKE, "-s", snakefile]
+        command += ["--configfile", folder / "config.yaml"]
+        runs.append(
+            subprocess.Popen(
+                command, cwd=tempfile.mkdtemp(dir=folder), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            )
+        )
+    ours, theirs = (os.wait4(run.pid, 0) for run in runs)
+    assert ours[1] == theirs[1] == 0
+    return (ours[2].ru_utime + ours[2].ru_stime) / (theirs[2].ru_utime + theirs[2].ru_stime)
 
 
 def main() -> int:
@@ -48,18 +66,17 @@ def main() -> int:
         (folder / "peer.smk").write_text(ONE_JOB_A_CASE)
         peer = cost_of([*SNAKEMAKE, "-s", "peer.smk", "--quiet", "all"], folder)
         print(f"{'one job for each case':38} {peer.wall_s:5.1f} s {peer.peak_mb:5.0f} MB")
-        met, snakefiles = True, [SNAKEFILE, *(Path(other, "Snakefile").absolute() for other in sys.argv[1:])]
+        met = True
         for title, (shapes, recipes) in SHAPES.items():
             config = {"quantization_config_recipe_names": recipes, "model_params": [{"matrix_shapes": [shapes]}]}
             (folder / "config.yaml").write_text(yaml.safe_dump(config))
-            commands = [[*SNAKEMAKE, "-s", each, "--configfile", "config.yaml"] for each in snakefiles]
-            turns = [[cost_of(command, folder) for command in commands] for _ in range(TURNS)]
-            own_s, *other_s = (statistics.median(cost.wall_s for cost in costs) for costs in zip(*turns, strict=True))
-            peak_mb = turns[0][0].peak_mb
-            print(f"{title:38} {own_s:5.1f} s {peak_mb:5.0f} MB  {peer.wall_s / own_s:.1f}x faster")
-            for each in other_s:
-                print(f"{'  the other checkout':38} {each:5.1f} s           ours takes {own_s / each:.2f} of that")
-            met &= own_s <= min([MAX_S, *other_s]) and peak_mb < MAX_MB
+            cost = median_cost([*SNAKEMAKE, "-s", SNAKEFILE, "--configfile", "config.yaml"], cwd=folder)
+            print(f"{title:38} {cost.wall_s:5.1f} s {cost.peak_mb:5.0f} MB  {peer.wall_s / cost.wall_s:.1f}x faster")
+            met &= cost.wall_s < MAX_S and cost.peak_mb < MAX_MB
+            for other in sys.argv[1:]:
+                ratio = statistics.median(cpu_ratio(Path(other).absolute(), folder) for _ in range(3))
+                print(f"  CPU time, as a share of {other}'s: {ratio:.2f}")
+                met &= ratio <= 1
     return 0 if met else 1
 
 

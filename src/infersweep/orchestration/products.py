@@ -162,5 +162,5 @@ def _inside(names: Iterable[str]) -> list[str]:
 def _checksum(path: Path) -> str:
     """Empty where there is no file."""
     with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError), path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:24]
+        return hashlib.file_digest(stream, "blake2b").hexdigest()[:24]
     return ""
