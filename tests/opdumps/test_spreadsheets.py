@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from dumps import analyse, op, write_dump
 
+from infersweep.studies.opdumps.cases import expand
+from infersweep.studies.opdumps.config import DumpEntry
+
 ROUNDED = "a spreadsheet has rounded the cycle counts (as in 1.23457E+11), which tell it. Use the profiler's original"
 
 
@@ -27,3 +30,14 @@ def test_real_dumps_from_spreadsheets(samples):
     for name in ("dump.csv", "dump_german.csv"):
         assert np.sum(analyse(folder / name).ops.kernel_ns) == pytest.approx(1.201e6, abs=500)
     assert ROUNDED in " ".join(analyse(folder / "dump_excel.csv").notes())
+
+
+@pytest.mark.parametrize(("separator", "is_kept"), [(",", True), (";", False)])
+def test_a_first_releases_record_is_kept_unless_its_numbers_may_have_been_misread(tmp_path, separator, is_kept):
+    cells = [
+        ["OP CODE", "OP TYPE", "DEVICE ID", "DEVICE KERNEL DURATION [ns]"],
+        ["Matmul", "tt_dnn_device", "0", "93.758"],
+    ]
+    (tmp_path / "dump.csv").write_text("".join(f"{separator.join(row)}\n" for row in cells))
+    (case,) = expand([DumpEntry(name="a", path=tmp_path / "dump.csv")], "local").cases
+    assert bool(case.former_key) == is_kept

@@ -50,7 +50,10 @@ def test_memory_can_be_the_limit(tmp_path):
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        ({"ttft_ms": 9000, "itl_ms": 900}, [("4000", "at least"), ("32", "at least"), ("14", "")]),
+        (
+            {"ttft_ms": 9000, "itl_ms": 900},
+            [("4000", "longest prompt tested"), ("32", "highest tested"), ("14", "7 replicas")],
+        ),
         ({"isl": 5000}, [("3000", "up to"), ("unknown", "Add 5000 to decode.isl"), ("unknown", "Add 5000 to isl")]),
         ({"ttft_ms": 50, "itl_ms": 5}, [("none", "takes 100 ms"), ("none", "takes 11.0 ms"), ("none", "takes 195 ms")]),
     ],

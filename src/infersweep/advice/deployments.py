@@ -9,6 +9,7 @@ from typing import Any, Literal
 from infersweep.advice.answers import Answer
 from infersweep.advice.config import Advise
 from infersweep.outputs.tables import as_written
+from infersweep.outputs.wording import counted
 from infersweep.simulation.curves import HIGH, LOW, MEDIAN, Curve
 from infersweep.studies.serving.rows import ServingRow
 
@@ -91,8 +92,8 @@ class _Sweep:
         is_open = values[MEDIAN] == curve.x[-1]
         return _Figure(
             values,
-            f"prompts of {'at least' if is_open else 'up to'} {values[MEDIAN]:,} tokens get a first token within "
-            f"{limit_ms:g} ms" + (", and longer ones were not swept" if is_open else ""),
+            f"TTFT stays within {limit_ms:,g} ms up to {values[MEDIAN]:,} tokens"
+            + (", the longest prompt tested" if is_open else ""),
             _END if is_open else "ttft_ms",
             ["One request at a time, no cached prefix, and straight lines between the sweep's points."],
         )
@@ -108,11 +109,11 @@ class _Sweep:
         limited_by = (
             "memory" if by_memory <= by_latency[MEDIAN] else _END if values[MEDIAN] == curve.x[-1] else "itl_ms"
         )
-        ending = {"memory": ", which fills the KV cache", _END: ", and the sweep reached no more"}
+        ending = {"memory": ", which fills the KV cache", _END: ", the highest tested"}
         return _Figure(
             values,
-            f"a concurrency of {'at least' if limited_by == _END else 'up to'} {values[MEDIAN]:,} keeps tokens within "
-            f"{limit_ms:g} ms of each other{ending.get(limited_by, '')}",
+            f"tokens stay within {limit_ms:,g} ms of each other up to a concurrency of {values[MEDIAN]:,}"
+            + ending.get(limited_by, ""),
             limited_by,
             [*assumptions, memory, "Other requests' prefill does not interrupt decoding."],
         )
@@ -143,8 +144,10 @@ class _Sweep:
             ),
             *streams.assumptions,
         ]
-        needed = f"{values[MEDIAN]:,} ({values[MEDIAN] // cards:,} x num_gpus {cards})"
-        finding = f"the GPUs for {wanted.requests_per_s:g} requests/s come to {needed}, with no headroom"
+        low, replicas, high = (value // cards for value in values)
+        finding = f"{wanted.requests_per_s:g} requests/s needs {counted(replicas, 'replica')}"
+        finding += f" ({low:,} to {high:,})" if low < high else ""
+        finding += f" of {counted(cards, 'GPU')}, with no headroom"
         if streams.limited_by == _END and most > 1:
             finding += f". A concurrency above the sweep's {most:,} may need fewer"
         return _Figure(values, finding, streams.limited_by, assumptions)

@@ -44,7 +44,7 @@ def read_json_values(path: Path) -> list[Any]:
 
 
 def _without_conflicts(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A key may be repeated with the same value, as it is in some published model configs."""
+    """A key that is repeated with the same value leaves no doubt, and so is allowed."""
     merged = dict(pairs)
     for key, value in pairs:
         if value is not merged[key] and value != merged[key]:
