@@ -8,7 +8,7 @@ from typing import Any
 from infersweep import __version__
 from infersweep.compare.config import Compare
 from infersweep.inputs.schema import Section
-from infersweep.reference import choices_of, default_of
+from infersweep.reference import choices_of, default_of, meanings_of
 from infersweep.studies.memory.config import LIST_KEYS, MemoryEntry
 from infersweep.studies.opdumps.config import DumpEntry
 
@@ -143,10 +143,11 @@ def _add_keys(
     parser: argparse.ArgumentParser, model: type[Section], leave_out: Sequence[str], lists: Sequence[str] = ()
 ) -> None:
     """One flag for each of a config section's keys. The config model checks the values."""
+    meanings = meanings_of(model)
     for key, field in model.model_fields.items():
         if key in leave_out:
             continue
-        is_switch, meaning = field.annotation is bool, field.description or ""
+        is_switch, meaning = field.annotation is bool, meanings.get(key, "")
         if choices := choices_of(field.annotation):
             meaning += f" One of {', '.join(choices)}."
         if (default := default_of(field)) and not is_switch:

@@ -19,12 +19,12 @@ _SHOWN_PROBLEMS = 10
 
 
 class Section(BaseModel):
+    # The string under a field is its meaning in the reference and the help. See `reference.meanings_of`.
     model_config = ConfigDict(
         defer_build=True,  # Every job imports every model, and validates with few of them.
         extra="forbid",
         frozen=True,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
         allow_inf_nan=False,
     )
 

@@ -199,7 +199,7 @@ def _parse(header: _Header, schema: Any, clean: _Cleaners, stream: IO[bytes], **
     types = {str(place): schema.field(name).type for name, place in header.places.items()}
     with pyarrow.csv.open_csv(
         stream,
-        pyarrow.csv.ReadOptions(column_names=[*map(str, range(len(header.names)))], block_size=2**22, **options),
+        pyarrow.csv.ReadOptions(column_names=[*map(str, range(len(header.names)))], block_size=2**20, **options),
         pyarrow.csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=True),
         pyarrow.csv.ConvertOptions(
             include_columns=list(types), column_types=types, null_values=BLANKS, strings_can_be_null=True

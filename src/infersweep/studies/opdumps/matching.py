@@ -32,9 +32,17 @@ def ids_of(*columns: Ints) -> Ints:
     """Numbers the distinct combinations, in sorted order."""
     ids = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        codes = np.unique(column, return_inverse=True)[1]
-        ids = np.unique(ids * (codes.max() + 1) + codes, return_inverse=True)[1]
+        codes = _ranks(column)
+        ids = _ranks(ids * (codes.max() + 1) + codes)
     return ids
+
+
+def _ranks(numbers: Ints) -> Ints:
+    """Each one's place among the distinct ones. Counting is several times faster than sorting, where they are dense."""
+    offsets = numbers - numbers.min()
+    if not 0 <= offsets.min() <= offsets.max() <= 4 * len(numbers):
+        return np.unique(numbers, return_inverse=True)[1]
+    return (np.cumsum(np.bincount(offsets) > 0) - 1)[offsets]
 
 
 def replay_ids(dump: Dump) -> tuple[Ints, Ints]:
