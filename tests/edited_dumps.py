@@ -78,6 +78,7 @@ class RealDump:
             line=np.arange(len(rows)),
             numbers={name: cells[rows] for name, cells in dump.numbers.items()} | {KERNEL: kernel_ns},
             traits={name: cells.take(rows) for name, cells in dump.traits.items()},
+            host_lines=np.searchsorted(sources, dump.host_lines) - 0.5,
             is_corrupt=dump.is_corrupt[rows],
             signposts=[(name, int(np.searchsorted(sources, line))) for name, line in dump.signposts],
         )

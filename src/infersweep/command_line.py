@@ -48,7 +48,7 @@ _COMMANDS = {
     ),
 }
 
-_KEYS_OF_A_DIFF = ("start_signpost", "end_signpost", "num_runs", "num_layers", "head_ops", "tail_ops")
+_KEYS_OF_A_DIFF = ("start_signpost", "end_signpost", "num_runs", "num_layers", "head_ops", "tail_ops", "tolerance_ns")
 _POSITIONALS = {"model": "MODEL", "path": "FILE", "baseline": "OLD"}
 
 

@@ -99,6 +99,69 @@ def test_a_damaged_dump_does_not_pass(tmp_path, capsys, new, cause):
     assert cause in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda rows: rows[:100] + rows[101:],
+        lambda rows: [*rows[:30], op("Upload", 50), *rows[30:]],
+        lambda rows: rows[:-12],
+    ],
+    ids=["a lost row", "an op in the warm-up alone", "cut short"],
+)
+def test_one_damaged_run_does_not_make_all_the_runs_one(opdiff, damage):
+    code, text, _ = opdiff(model(), damage(model()))
+    assert (code, "Of 2 runs, 1 left out" in text) == (0, True)
+    code, text, _ = opdiff(damage(model()), model(three_edits))
+    assert (code, "Matmul_0 in all 8 layers: 30% slower" in text) == (1, True)
+
+
+def test_a_run_that_lacks_its_end_does_not_pass_as_a_speed_up(gated, tmp_path, capsys):
+    whole = [op(f"Op{number}", 10_000) for number in range(100)]
+    old, new = write_dump(tmp_path / "a.csv", whole), write_dump(tmp_path / "b.csv", whole[:75])
+    assert main(["opdiff", str(old), str(new)]) == 2
+    assert "last ops are not in the new dump" in capsys.readouterr().err
+    assert gated(old, new)[0] == 1
+
+
+def swapped(layer, rows):
+    return [rows[0], rows[2] | {"ns": 5001}, rows[1], *rows[3:]]
+
+
+def on_the_host(layer, rows):
+    return [rows[0], rows[1] | {"type": "python_fallback", "ns": ""}, *rows[2:]]
+
+
+@pytest.mark.parametrize(
+    ("edit", "code"),
+    [(swapped, 0), (lambda layer, rows: [*rows, op("Copy", 100)] if layer == 3 else rows, 0), (on_the_host, 1)],
+    ids=["two ops swapped", "a negligible op", "a fallback"],
+)
+def test_the_diff_and_the_gate_agree(opdiff, gated, tmp_path, edit, code):
+    old, new = write_dump(tmp_path / "a.csv", model()), write_dump(tmp_path / "b.csv", model(edit))
+    assert (opdiff(old, new)[0], gated(old, new)[0]) == (code, code)
+
+
+def test_targets_for_fewer_layers_do_not_pass(gated, tmp_path):
+    half = write_dump(tmp_path / "a.csv", model(lambda layer, rows: rows * (layer < 4)))
+    code, text = gated(half, write_dump(tmp_path / "b.csv", model()))
+    assert (code, "targets are for 4 layers, and the dump has 8" in text) == (1, True)
+
+
+def test_another_setting_is_named_although_the_time_is_the_same(opdiff):
+    code, text, _ = opdiff(model(), model(lambda layer, rows: [rows[0] | {"CORE COUNT": 2}, *rows[1:]]))
+    assert (code, "Norm_0: now cores 2 (was 8)" in text) == (0, True)
+
+
+def test_a_lone_spike_in_one_of_three_replays_is_no_slow_down(opdiff):
+    def replays(spike):
+        rows = [op(f"Op{at}", 10_000, trace=0, replay=replay) for replay in (1, 2, 3) for at in range(300)]
+        rows[-5]["ns"] *= spike
+        return rows
+
+    code, text, _ = opdiff(replays(1), replays(100))
+    assert (code, "lone spikes: 1 time" in text) == (0, True)
+
+
 def test_a_baseline_fails_the_run_and_is_drawn(tmp_path):
     old, new = write_dump(tmp_path / "old.csv", model()), write_dump(tmp_path / "new.csv", model(three_edits))
     config = {"opdumps": [{"name": "decode", "path": new, "baseline": old}]}

@@ -8,7 +8,7 @@ import pytest
 from dumps import layout, op, ops, signpost
 
 from infersweep.errors import InputError
-from infersweep.studies.opdumps.repeats import Sequence
+from infersweep.studies.opdumps.repeats import OpSequence
 
 L = "abcdefghij"
 
@@ -168,7 +168,7 @@ def test_the_repeats_are_those_that_brute_force_finds(seed):
     for period in range(len(codes) // 2, 0, -1):
         matches = "".join("01"[a == b] for a, b in zip(codes, codes[period:], strict=False))
         expected |= {(each.start(), each.end() + period): period for each in re.finditer(f"1{{{period},}}", matches)}
-    assert {(each.start, each.end): each.period for each in Sequence(np.array(codes)).repeats} == expected
+    assert {(each.start, each.end): each.period for each in OpSequence(np.array(codes)).repeats} == expected
 
 
 def test_plain_signposts_around_layers_between_a_head_and_a_tail_are_not_runs(of):
@@ -187,5 +187,5 @@ def test_a_step_of_two_traces_is_one_run(of):
 def test_a_run_that_lost_a_row_is_pointed_out_and_gives_no_projection(of):
     run = f"H{6 * L}T"
     analysis = of(ops(run + run[:35] + run[36:]), full_layers=32)
-    assert "more copies of the layer" in " ".join(analysis.notes())
+    assert "Of 2 runs, 1 left out" in " ".join(analysis.notes())
     assert analysis.projection is None

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
 from infersweep.compare.changes import Pair, judge
@@ -53,7 +53,7 @@ class Difference:
     def in_words(self) -> str:
         if not self.metric or self.reason:
             return self.reason
-        figures = f"{self.metric} {self.old:,.5g} to {self.new:,.5g} {self.unit}"
+        figures = f"{self.metric} {_figure(self.old)} to {_figure(self.new)} {self.unit}"
         return f"{figures} ({self.change:+.1%}, where noise could explain {self.noise:.1%})"
 
 
@@ -140,7 +140,14 @@ def compare(settings: Compare, new_results: Path, new_folder: Path) -> Compariso
         try:
             parts = STUDIES[study].changed_parts(*folders)
         except InputError as error:
-            warnings.append(f"{new_name} is compared by its totals alone. {error}")
+            warnings.append(f"{new_name} cannot be compared op by op. {error}")
+            # Totals that fell may only show that a part is missing.
+            rows = [
+                replace(row, verdict="not comparable", reason=str(error))
+                if (row.study, row.name, row.verdict) == (study, new_name, "improvement")
+                else row
+                for row in rows
+            ]
             continue
         rows += (row for part in parts if (row := _of_part(study, new_name, part, settings.threshold)))
     rows.sort(key=lambda row: VERDICTS.index(row.verdict))
@@ -207,6 +214,10 @@ def _warnings(pairs: Sequence[Pair], rows: Sequence[Difference]) -> Iterator[str
         yield f"{reused:,} timings are one stored measurement in both runs. Use --again, or a new output_dir."
     if blind := sum(math.isinf(pair.own_deviation()) for pair in timed):
         yield f"{blind:,} timings have no interval, so no change in them can be called. Take more samples."
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1e5 else f"{value:,.5g}"
 
 
 def _escaped(text: str) -> str:

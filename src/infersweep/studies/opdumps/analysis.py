@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ from infersweep.studies.opdumps.efficiency import IMPOSSIBLE, assess
 from infersweep.studies.opdumps.layers import infer_layers, layer_of_size, layers_as_told
 from infersweep.studies.opdumps.merge import merge
 from infersweep.studies.opdumps.op_kinds import category
-from infersweep.studies.opdumps.repeats import Sequence
+from infersweep.studies.opdumps.repeats import OpSequence
 from infersweep.studies.opdumps.runs import find_runs, with_like_shapes
 from infersweep.studies.opdumps.samples import Samples
 from infersweep.studies.opdumps.sections import Structure, total
@@ -40,7 +40,7 @@ class Analysis:
         self.arch, self.arch_source = identify(dump, entry.arch)
         self.efficiency = assess(dump, ops, self.arch, entry.active_experts)
         self.targets = read_targets(entry.targets) if entry.targets else Targets({})
-        self._window = Sequence(ops.name.codes)
+        self._window = OpSequence(ops.name.codes)
         self.structure = self._find_structure()
 
     def _find_structure(self) -> Structure:
@@ -50,7 +50,7 @@ class Analysis:
         shapes = numbered(self.efficiency["tensors"].tolist(), [])[0]
         runs = with_like_shapes(runs, shapes * len(ops.name.values) + ops.name.codes)
         last = slice(runs.starts[-1], runs.starts[-1] + runs.length)
-        one_run = self._window if runs.length == len(ops) else Sequence(ops.name.codes[last])
+        one_run = self._window if runs.length == len(ops) else OpSequence(ops.name.codes[last])
         if entry.num_layers:
             layers = layers_as_told(one_run, entry.num_layers, entry.head_ops, entry.tail_ops)
         else:
@@ -71,7 +71,16 @@ class Analysis:
 
     @cached_property
     def samples(self) -> Samples:
-        return Samples.of(self.columns)
+        samples, runs = Samples.of(self.columns), self.structure.runs
+        doubts = [*samples.doubts, *(runs.notes[:1] if runs.damaged else self._notes_on_strays())]
+        return replace(samples, host_ops=self.host_ops, doubts=tuple(doubts))
+
+    @property
+    def host_ops(self) -> int:
+        """Those of one run, which fell back to the host."""
+        runs, lines = self.structure.runs, np.sort(self.ops.line)
+        first, last = lines[runs.starts[-1]], lines[runs.starts[-1] + runs.length - 1]
+        return int(((self.dump.host_lines > first) & (self.dump.host_lines < last)).sum())
 
     @cached_property
     def figures(self) -> figures.Figures:
@@ -83,12 +92,19 @@ class Analysis:
             return []
         measured = self.figures if self.targets.fail_on else figures.as_in_tt_metal(self.instances)
         checks = gate.check(measured, self.targets, self.entry.tolerance_ns)
+        return checks + [gate.unfit(detail) for detail in self._misfits_of_the_targets()]
+
+    def _misfits_of_the_targets(self) -> Iterator[str]:
+        targets, layers = self.targets, self.structure.layers.count
         if self._has_late_strays:
-            detail = (
-                "Layers follow the last whole run, so the latest run is damaged. Profile again, or set end_signpost."
+            yield "Layers follow the last whole run, so the latest run is damaged. Profile again, or set end_signpost."
+        if targets.layers not in (None, layers):
+            yield (
+                f"The targets are for {counted(targets.layers, 'layer')}, and the dump has {layers}. Generate them "
+                'again, or take "layers" out of the file to compare a layer with a layer.'
             )
-            checks.append({"section": "dump", "op": "last run", "verdict": "missing", "detail": detail, "fails": True})
-        return checks
+        if targets.host_ops is not None and self.host_ops > targets.host_ops:
+            yield f"{counted(self.host_ops, 'op')} of a run fell back to the host, against {targets.host_ops}."
 
     @cached_property
     def columns(self) -> dict[str, NDArray[Any]]:
@@ -132,6 +148,8 @@ class Analysis:
 
     @property
     def _doubt(self) -> str:
+        if self.structure.runs.damaged >= len(self.structure.runs.starts):
+            return "the runs differ, and nothing shows which is whole"
         return "the head or tail holds layers" if self._has_strays_inside else self.structure.layers.doubt
 
     @property
@@ -197,6 +215,13 @@ class Analysis:
             for code, name in enumerate(self.dump.device.values)
         ]
 
+    def _notes_on_strays(self) -> Iterator[str]:
+        if self.stray_layers:
+            yield (
+                f"{len(self.stray_layers)} more copies of the layer lie outside the layers found: a run is cut short, "
+                "has lost a row, or differs from the others. Signposts can select a whole one."
+            )
+
     def notes(self) -> Iterator[str]:
         dump, ops, structure = self.dump, self.ops, self.structure
         if dump.is_synthetic:
@@ -230,11 +255,7 @@ class Analysis:
             yield gate.OLD_RULES_WARNING
         yield from structure.runs.notes
         yield from structure.layers.notes
-        if self.stray_layers:
-            yield (
-                f"{len(self.stray_layers)} more copies of the layer lie outside the layers found: a run is cut short, "
-                "has lost a row, or differs from the others. Signposts can select a whole one."
-            )
+        yield from self._notes_on_strays()
         last_gaps = ops.gap_ns[structure.runs.starts[-1] + 1 : structure.runs.starts[-1] + structure.runs.length]
         if not structure.gaps_are_the_devices:
             yield (

@@ -56,7 +56,7 @@ class DumpEntry(Section):
     targets: ExistingFile | None = None
     """A targets JSON to gate on."""
     tolerance_ns: _NonNegative = 0.0
-    """The gate passes a difference this small whatever the margin. A target of 0 needs it."""
+    """A diff and the gate pass a difference this small, whatever the margin. A target of 0 needs it."""
 
     @model_validator(mode="after")
     def _has_one_dump(self) -> Self:

@@ -12,6 +12,7 @@ from infersweep.errors import InputError
 from infersweep.studies.opdumps import noise
 from infersweep.studies.opdumps.alignment import ABSENT, Side, align, numbered
 from infersweep.studies.opdumps.dump import Floats, Ints
+from infersweep.studies.opdumps.matching import ids_of
 from infersweep.studies.opdumps.noise import Noise, Scatter
 from infersweep.studies.opdumps.samples import Samples
 
@@ -23,6 +24,8 @@ _LEAST_TIMED_SHARE, _MOST_UNTIMED_SHARE, _LEAST_PAIRED_SHARE = 0.5, 0.1, 0.5
 _WITHOUT_REPEATS = 1.5
 """A few ops are far noisier than the rest, and with one run on each side nothing shows which."""
 _LIKE_OPS_THAT_SHOW_NOISE = 8
+# For a normal distribution: the width of its middle half, and a median's error as a multiple of a mean's.
+_SDS_IN_A_HALF, _MEDIANS_ERROR = 1.35, 1.25
 # Gaps count as longer only past both: a share of themselves, and a share of the kernels.
 _GAP_MARGIN, _GAP_SHARE = 0.2, 0.01
 
@@ -52,7 +55,8 @@ class Change:
 
 
 class Diff:
-    def __init__(self, old: Samples, new: Samples) -> None:
+    def __init__(self, old: Samples, new: Samples, tolerance_ns: float = 0) -> None:
+        self._tolerance_ns = tolerance_ns
         self.old, self.new = old, new = old.cut_like(new), new.cut_like(old)
         self._before, self._after = Scatter(old.kernel_ns), Scatter(new.kernel_ns)
         self._old_ns, self._new_ns = self._before.mean_ns, self._after.mean_ns
@@ -89,10 +93,23 @@ class Diff:
         return (old, new) if old and new and abs(new - old) > max(_GAP_MARGIN * old, _GAP_SHARE * self.old_ns) else None
 
     @property
+    def has_more_host_ops(self) -> bool:
+        """Their time is in no kernel's, so one that falls back would otherwise pass as a speed-up."""
+        return self.new.host_ops > self.old.host_ops
+
+    @property
     def is_slower(self) -> bool:
         more_gaps_ns = self.gaps_ns[1] - self.gaps_ns[0] if self.gaps_ns else 0
-        called_ns = sum(each.delta_ns for each in self.changes if each.is_called)
-        return noise.is_slower_in_all(self.net_ns + more_gaps_ns, called_ns + more_gaps_ns, self.noise_ns)
+        called_ns = [more_gaps_ns, *(each.delta_ns for each in self.changes if each.is_called)]
+        noise_ns, floor_ns = (max(ns, self._tolerance_ns) for ns in (self.noise_ns, noise.NEGLIGIBLE * self.old_ns))
+        return self.has_more_host_ops or noise.is_slower_in_all(
+            self.net_ns + more_gaps_ns, noise_ns, called_ns, floor_ns
+        )
+
+    def op_with_most_added_gap(self) -> str:
+        before, after = (np.nan_to_num(Scatter(side.gap_ns).mean_ns) for side in (self.old, self.new))
+        growth_ns = np.bincount(self.old.slots[self._olds], after[self._news] - before[self._olds])
+        return self._old_labels[int(growth_ns.argmax())]
 
     def _aligned(self) -> tuple[Ints, Ints]:
         old_names, new_names = numbered(self.old.stems, self.new.stems)
@@ -123,6 +140,9 @@ class Diff:
                 f"Only {len(self._olds):,} of the {len(old.names):,} ops in the baseline's run are in the new dump's"
             )
             raise InputError(f"{shared}. {cure}")
+        is_removed = self._new_places[self._old_places != ABSENT] == ABSENT
+        if len(new.kernel_ns) == 1 and noise.is_cut_short(is_removed.tolist()):
+            raise InputError(f"The baseline's last ops are not in the new dump's run. {cure}")
         layer_ops = old.edges[-1] - old.edges[-2]
         if 1 < new.layer_count < old.layer_count and len(old.names) - len(new.names) >= max(
             layer_ops, 2 * old.layer_count
@@ -148,7 +168,7 @@ class Diff:
             if (half := len(pairs) // 2) >= _LIKE_OPS_THAT_SHOW_NOISE / 2:
                 # Like ops are samples too. The narrowest half of them leaves out those that really changed.
                 narrowest = np.min(changes[half - 1 :] - changes[: len(pairs) - half + 1])
-                sds_ns[pairs] = np.maximum(sds_ns[pairs], narrowest / 1.35 * times_ns[pairs])
+                sds_ns[pairs] = np.maximum(sds_ns[pairs], narrowest / _SDS_IN_A_HALF * times_ns[pairs])
         return usual, np.where(np.isnan(self._deltas_ns), np.nan, sds_ns)
 
     @cached_property
@@ -168,7 +188,7 @@ class Diff:
         for pairs in (pairs for pairs in self._pairs_by_slot if len(pairs) > 2):
             # Together, the layers show a change that is too small to see in any one of them.
             usual = np.median(changes[pairs])
-            sd = 1.25 * np.mean(self._sds_ns[pairs] / times_ns[pairs]) / np.sqrt(len(pairs))
+            sd = _MEDIANS_ERROR * np.mean(self._sds_ns[pairs] / times_ns[pairs]) / np.sqrt(len(pairs))
             if abs(usual) > reach * np.hypot(sd, noise.OP_DRIFT):
                 alike = pairs[np.abs(changes[pairs] - usual) <= margins[pairs] * (1 + max(0, usual))]
                 signs[alike] = np.sign(usual)
@@ -176,7 +196,7 @@ class Diff:
 
     def _of_pairs(self) -> Iterator[Change]:
         signs, is_untimed = self._signs(), np.isnan(self._deltas_ns)
-        for pairs in _groups(4 * self.old.slots[self._olds] + np.where(is_untimed, 3, signs + 1)):
+        for pairs in _groups(ids_of(self.old.slots[self._olds], is_untimed.astype(np.int64), signs)):
             olds, news = self._olds[pairs], self._news[pairs]
             verdict = "untimed" if is_untimed[pairs[0]] else _VERDICTS[signs[pairs[0]]]
             differs = Counter(map(self._differences, olds, news)).most_common(1)[0][0]
@@ -225,7 +245,7 @@ class Diff:
                 layers=tuple(layers.clip(0, old.layer_count - 1).tolist()) if section == "layer" else (),
                 old_ns=0.0,
                 new_ns=float(np.nansum(self._new_ns[places])),
-                verdict="added",
+                verdict="untimed" if np.isnan(self._new_ns[places]).all() else "added",
             )
 
     def _differences(self, old_place: int, new_place: int) -> str:

@@ -10,8 +10,10 @@ from infersweep.outputs.tables import Row
 from infersweep.outputs.wording import counted
 from infersweep.studies.opdumps.diff import Change, Diff, Verdict
 from infersweep.studies.opdumps.op_kinds import stem
+from infersweep.studies.opdumps.samples import LONGEST_DEVICE_GAP_NS
 
 _SHOWN = 25
+_SHOWN_ALTERED = 5
 _LISTED_LAYERS = 4
 _UNLIKE_RUNS = 0.05
 
@@ -49,13 +51,16 @@ def findings_of(diff: Diff) -> list[Finding]:
     groups: defaultdict[object, list[Change]] = defaultdict(list)
     for change in (change for change in diff.changes if change.is_called):
         groups[change.name, change.verdict, change.shape, change.differs].append(change)
-    return sorted((_finding(group, diff.old.layer_count) for group in groups.values()), key=lambda f: -abs(f.delta_ns))
+    return sorted((_finding(group, diff) for group in groups.values()), key=lambda each: -abs(each.delta_ns))
 
 
-def _finding(changes: Sequence[Change], layer_count: int) -> Finding:
+def _finding(changes: Sequence[Change], diff: Diff) -> Finding:
+    layer_count = diff.old.layer_count
     first, sections = changes[0], dict.fromkeys(change.section for change in changes)
     layers = sorted({layer for change in changes for layer in change.layers})
     places = [_layers_in_words(layers, layer_count) if each == "layer" else f"the {each}" for each in sections]
+    if first.verdict == "added" and diff.new.layer_count > layer_count:
+        places = []  # The new layers have no place among the baseline's.
     name, _, number = first.op.rpartition("_")
     return Finding(
         op=f"{len(changes)} x {first.name}" if len(changes) > 1 else f"{stem(name)}_{number}",
@@ -77,6 +82,19 @@ def _layers_in_words(layers: Sequence[int], layer_count: int) -> str:
 
 
 def verdict_in_words(diff: Diff) -> str:
+    sentences = []
+    if diff.has_more_host_ops:
+        sentences.append(
+            f"More ops of a run fall back to the host: {diff.new.host_ops:,} against {diff.old.host_ops:,}. Their time "
+            "is not among the kernels', so this counts as slower."
+        )
+    if gaps_ns := diff.gaps_ns:
+        most = f", most of all before {diff.op_with_most_added_gap()}" if gaps_ns[1] > gaps_ns[0] else ""
+        sentences.append(f"The gaps between a replay's ops went from {_ms(gaps_ns[0])} to {_ms(gaps_ns[1])} ms{most}.")
+    return " ".join([*sentences, _kernels_in_words(diff)])
+
+
+def _kernels_in_words(diff: Diff) -> str:
     old_ns, net_ns = diff.old_ns, diff.net_ns
     figures = f"{_ms(old_ns)} to {_ms(old_ns + net_ns)} ms of kernels"
     margin = f"noise could explain {diff.noise_ns / old_ns:.1%}"
@@ -91,11 +109,15 @@ def verdict_in_words(diff: Diff) -> str:
 
 def notes_on(diff: Diff) -> Iterator[str]:
     old, new = diff.old, diff.new
-    if gaps_ns := diff.gaps_ns:
-        yield f"The gaps between a replay's ops also went from {_ms(gaps_ns[0])} to {_ms(gaps_ns[1])} ms."
+    if old.is_traced and new.is_traced and new.long_waits_ns > 2 * old.long_waits_ns + _UNLIKE_RUNS * diff.old_ns:
+        yield (
+            f"A replay's waits of over {LONGEST_DEVICE_GAP_NS / 1e3:.0f} us went from {_ms(old.long_waits_ns)} to "
+            f"{_ms(new.long_waits_ns)} ms. They are taken for the host's, and are not counted."
+        )
     if untimed := sum(max(1, len(change.layers)) for change in diff.changes if change.verdict == "untimed"):
         yield f"Left out for want of a valid time in one of the dumps: {counted(untimed, 'op')}."
     for title, side in (("baseline", old), ("new dump", new)):
+        yield from (f"In the {title}: {doubt}" for doubt in side.doubts)
         totals_ns = side.kernel_ns[:, ~np.isnan(side.kernel_ns).any(axis=0)].sum(axis=1)
         if np.ptp(totals_ns) > _UNLIKE_RUNS * totals_ns.min() > 0:
             spread = np.ptp(totals_ns) / totals_ns.min()
@@ -119,6 +141,9 @@ def describe_diff(diff: Diff, findings: Sequence[Finding]) -> str:
         steps.append((diff.net_ns - sum(each.delta_ns for each in findings), "All other ops, each within its noise."))
         lines += ["", f"{'us':>12}", *(f"{ns / 1e3:+12,.1f}  {words}" for ns, words in steps)]
         lines.append(f"{diff.net_ns / 1e3:+12,.1f}  In all.")
+    if altered := [each for each in diff.changes if each.verdict == "unchanged" and each.differs]:
+        lines += ["", f"Set up differently, with no clear change in time: {counted(len(altered), 'op')}."]
+        lines += (f"  {each.op}: now {each.differs}." for each in altered[:_SHOWN_ALTERED])
     return "\n".join(lines) + "\n"
 
 

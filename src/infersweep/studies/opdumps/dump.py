@@ -49,6 +49,7 @@ class Dump:
     signposts: list[tuple[str, int]]
     """The first host's, with their places."""
     host_ops: Labels
+    host_lines: Ints
     arch_names: list[str]
     is_synthetic: bool
     repeated_rows: int
@@ -67,6 +68,7 @@ def read_dump(paths: Sequence[Path], start: str | None = None, end: str | None =
         is_corrupt=np.concatenate([host.is_corrupt for host in hosts]),
         signposts=hosts[0].signposts,
         host_ops=hosts[0].host_ops,
+        host_lines=hosts[0].host_lines,
         arch_names=sorted({name for host in hosts for name in host.arch_names}),
         is_synthetic=any(host.is_synthetic for host in hosts),
         repeated_rows=sum(host.repeated_rows for host in hosts),
@@ -100,6 +102,9 @@ def _read_host(path: Path, prefix: str, start: str | None, end: str | None) -> D
         raise InputError(
             f"{path}: {nameless.sum()} device ops have no DEVICE ID, the first in data row {rows[nameless][0] + 1}."
         )
+    if not names.take(rows).map(bool).any():
+        raise InputError(f"{path}: the column OP CODE is empty, so the ops cannot be told apart.")
+    host_lines = first + np.flatnonzero(np.isin(types[first:last], ("python_fallback", "tt_dnn_cpu")))
     ids, codes = np.unique(numbers[DEVICE], return_inverse=True)
     return Dump(
         op=names.take(rows),
@@ -109,7 +114,8 @@ def _read_host(path: Path, prefix: str, start: str | None, end: str | None) -> D
         traits={name: _trait(sheet, name).take(rows) for name in TRAITS},
         is_corrupt=_blank_out_corrupt(numbers, codes, sheet, rows),
         signposts=[(name, place) for name, place in signposts if first <= place < last],
-        host_ops=names.take(first + np.flatnonzero(np.isin(types[first:last], ("python_fallback", "tt_dnn_cpu")))),
+        host_ops=names.take(host_lines),
+        host_lines=host_lines,
         arch_names=[
             name for name, _ in Counter(filter(None, sheet.text["DEVICE ARCH"].take(rows).tolist())).most_common(1)
         ],

@@ -36,7 +36,7 @@ def write_files(analysis: Analysis, diff: Diff | None, folder: Path) -> None:
     for name, (columns, rows) in tables.items():
         write_table(folder / f"{name}.csv", (*columns, *label), (row | label for row in rows))
     write_columns(folder / "ops.csv", analysis.columns | {name: np.full(len(analysis.ops), True) for name in label})
-    targets = targets_from(analysis.figures, analysis.dump.is_synthetic)
+    targets = targets_from(analysis.figures, structure.layers.count, analysis.host_ops, analysis.dump.is_synthetic)
     write_atomically(folder / "targets.json", json.dumps(targets, indent=2) + "\n")
     write_atomically(folder / "trace.json", timeline(analysis))
     write_atomically(folder / "report.txt", describe(analysis))

@@ -12,7 +12,7 @@ from infersweep.studies.opdumps.alignment import ABSENT, Side, align, numbered
 from infersweep.studies.opdumps.figures import Figure, Figures
 from infersweep.studies.opdumps.op_kinds import stem
 from infersweep.studies.opdumps.sections import instance_names
-from infersweep.studies.opdumps.targets import DISPATCH, FLAT, KEYS, SECTIONS, Entry, Targets
+from infersweep.studies.opdumps.targets import DISPATCH, FLAT, KEYS, SECTION_OF_TITLE, Entry, Targets
 
 COLUMNS = ("section", "op", "metric", "verdict", "value_ns", "target_ns", "change", "margin", "detail", "fails")
 OLD_RULES_WARNING = (
@@ -36,7 +36,7 @@ class _Pair:
 def check(figures: Figures, targets: Targets, tolerance_ns: float = 0) -> list[Row]:
     rows: list[Row] = []
     for title, entries in targets.sections.items():
-        measured = figures.get(SECTIONS.get(title) or ("mid" if "mid" in figures else "first"), {})
+        measured = figures.get(SECTION_OF_TITLE.get(title) or ("mid" if "mid" in figures else "first"), {})
         layers = max((own.layers for own in measured.values()), default=1)
         for pair in (_in_sequence if targets.fail_on else _by_ordinal)(entries, measured):
             own = {"section": title, "op": pair.op}
@@ -45,6 +45,11 @@ def check(figures: Figures, targets: Targets, tolerance_ns: float = 0) -> list[R
     if targets.fail_on == "slower":
         return _failing_only_if_slower(rows, tolerance_ns)
     return [row | {"fails": row["verdict"] in _CHANGES} for row in rows]
+
+
+def unfit(detail: str) -> Row:
+    """A check of the dump as a whole that failed."""
+    return {"section": "dump", "op": "last run", "verdict": "missing", "detail": detail, "fails": True}
 
 
 def _by_ordinal(entries: dict[str, Entry], measured: dict[str, Figure]) -> Iterator[_Pair]:
@@ -75,6 +80,9 @@ def _rows(title: str, pair: _Pair, targets: Targets, tolerance_ns: float) -> Ite
     entry, figure = pair.entry, pair.figure
     if entry is None:
         assert figure
+        if targets.fail_on and math.isnan(figure.ns["kernel"]):
+            yield {"verdict": "missing", "detail": "It has no target, and no valid timing."}
+            return
         added = {"verdict": "added", "metric": _KERNEL, "value_ns": figure.ns["kernel"]}
         yield (added if targets.fail_on else {"verdict": "unexpected"}) | {"detail": "It has no target."}
         return
@@ -127,7 +135,8 @@ def _failing_only_if_slower(rows: list[Row], tolerance_ns: float) -> list[Row]:
     # Each margin allows for all the ops, and this is a single test.
     pooled_ns = math.hypot(*margins_ns) * noise.deviations_to_call(1) / noise.deviations_to_call(len(timed))
     noise_ns = max(pooled_ns, _LEAST_RUN_MARGIN * target_ns, tolerance_ns)
-    is_slower = noise.is_slower_in_all(net_ns, delta_ns(called), noise_ns)
+    floor_ns = max(noise.NEGLIGIBLE * target_ns, tolerance_ns)
+    is_slower = noise.is_slower_in_all(net_ns, noise_ns, [delta_ns([row]) for row in called], floor_ns)
     blamed = {id(row) for row in called if is_slower and row["verdict"] in ("slower", "added")}
     rows = [row | {"fails": row["verdict"] == "missing" or id(row) in blamed} for row in rows]
     if target_ns <= 0:
@@ -137,6 +146,9 @@ def _failing_only_if_slower(rows: list[Row], tolerance_ns: float) -> list[Row]:
     kernels = [row["verdict"] for row in timed if row["metric"] == _KERNEL and row["verdict"] != "added"]
     if kernels.count("removed") > _MOST_REMOVED_SHARE * len(kernels):
         detail = "Most of the targets' ops are not where the dump has its own. Generate the targets again."
+        return [*rows, whole | {"verdict": "missing", "detail": detail, "fails": True}]
+    if noise.is_cut_short([verdict == "removed" for verdict in kernels]):
+        detail = "The targets' last ops are not in the dump, which may be cut short. If not, generate them again."
         return [*rows, whole | {"verdict": "missing", "detail": detail, "fails": True}]
     verdict = "pass" if abs(net_ns) <= noise_ns else "slower" if net_ns > 0 else "faster"
     detail = f"That is {net_ns / target_ns:+.1%}, and the margin is {noise_ns / target_ns:.1%}."
@@ -148,7 +160,7 @@ def _excuse(title: str, name: str) -> str | None:
         return "tt-metal measures it in a separate run."
     if title == FLAT and name == _GAP:
         return "The flat dialect is for untraced runs, and holds a placeholder here."
-    if SECTIONS.get(title) == "tail" and name == "first_to_last_start":
+    if SECTION_OF_TITLE.get(title) == "tail" and name == "first_to_last_start":
         return "tt-metal does not gate it in the tail."
     return None
 

@@ -10,7 +10,7 @@ import numpy as np
 from infersweep.errors import InputError
 from infersweep.studies.opdumps.dump import Floats
 from infersweep.studies.opdumps.edited_layers import widened_stacks
-from infersweep.studies.opdumps.repeats import Repeat, Sequence
+from infersweep.studies.opdumps.repeats import OpSequence, Repeat
 
 # Below these, a repeat is more likely a coincidence inside one layer than a stack of layers.
 _MIN_SHARE = 0.25
@@ -50,7 +50,7 @@ class Layers:
         return self.edges[-1] - self.edges[0]
 
 
-def best_stack(run: Sequence) -> Repeat | None:
+def best_stack(run: OpSequence) -> Repeat | None:
     large = itertools.takewhile(lambda repeat: repeat.covered >= _MIN_SHARE * len(run), run.repeats)
     return next(filter(_could_be_layers, large), None)
 
@@ -59,7 +59,7 @@ def _could_be_layers(repeat: Repeat) -> bool:
     return repeat.period >= (_MIN_PERIOD if repeat.count > 2 else _MIN_PERIOD_OF_A_PAIR)
 
 
-def layers_as_told(run: Sequence, count: int, head_ops: int | None, tail_ops: int | None) -> Layers:
+def layers_as_told(run: OpSequence, count: int, head_ops: int | None, tail_ops: int | None) -> Layers:
     best = best_stack(run)
     if count == 1 and not (best and best.covered >= 0.8 * len(run)):
         return _one_layer(run, head_ops, tail_ops, "With one layer, nothing shows where it starts and ends.")
@@ -74,7 +74,7 @@ def layers_as_told(run: Sequence, count: int, head_ops: int | None, tail_ops: in
     raise InputError(f"num_layers is {count}, but a run of {len(run)} ops has {shown}. Correct it, or leave it out.")
 
 
-def infer_layers(run: Sequence, kernel_ns: Floats, signposts: Collection[int], head_ops: int | None) -> Layers:
+def infer_layers(run: OpSequence, kernel_ns: Floats, signposts: Collection[int], head_ops: int | None) -> Layers:
     """A repeat that explains little of the time is a loop inside a layer, or layers beside a heavy head or tail.
 
     `signposts` gives, for each, the number of the run's ops before it.
@@ -121,13 +121,13 @@ def _is_signposted(layers: Layers, signposts: Collection[int]) -> bool:
     return layers.count > 2 and bool(set.intersection(*offsets))
 
 
-def layer_of_size(run: Sequence, head_ops: int, size: int) -> Layers:
+def layer_of_size(run: OpSequence, head_ops: int, size: int) -> Layers:
     """tt-metal's flat targets are for the first ops of a one-layer profile."""
     layers = _one_layer(run, head_ops, max(0, len(run) - head_ops - size), "")
     return replace(layers, notes=(f"The flat targets make the {layers.ops_per_layer} ops after the head one layer.",))
 
 
-def _one_layer(run: Sequence, head_ops: int | None, tail_ops: int | None, note: str) -> Layers:
+def _one_layer(run: OpSequence, head_ops: int | None, tail_ops: int | None, note: str) -> Layers:
     head, tail = head_ops or 0, tail_ops or 0
     if head + tail >= len(run):
         raise InputError(f"head_ops and tail_ops ({head} and {tail}) leave no layer in a run of {len(run)} ops.")
@@ -136,12 +136,12 @@ def _one_layer(run: Sequence, head_ops: int | None, tail_ops: int | None, note: 
     return Layers([head, head + size], size, tail, notes)
 
 
-def _place(run: Sequence, repeat: Repeat, head_ops: int | None) -> Layers:
+def _place(run: OpSequence, repeat: Repeat, head_ops: int | None) -> Layers:
     edited = _with_edited(run, repeat, head_ops)
     return edited if edited and edited.count > _exact(run, repeat, None).count else _exact(run, repeat, head_ops)
 
 
-def _with_edited(run: Sequence, repeat: Repeat, head_ops: int | None) -> Layers | None:
+def _with_edited(run: OpSequence, repeat: Repeat, head_ops: int | None) -> Layers | None:
     stacks = (stack for stack in widened_stacks(run.codes, repeat) if head_ops in (None, stack.edges[0]))
     if not (stack := next(stacks, None)) or not stack.edits or len(stack.edges) - 1 <= repeat.count:
         return None
@@ -156,7 +156,7 @@ def _with_edited(run: Sequence, repeat: Repeat, head_ops: int | None) -> Layers 
     return Layers(edges, repeat.period, len(run) - edges[-1], (note,), doubt)
 
 
-def _exact(run: Sequence, repeat: Repeat, head_ops: int | None) -> Layers:
+def _exact(run: OpSequence, repeat: Repeat, head_ops: int | None) -> Layers:
     period = repeat.period
 
     def layers(head: int, first: int, *notes: str) -> Layers:
@@ -184,7 +184,7 @@ def _exact(run: Sequence, repeat: Repeat, head_ops: int | None) -> Layers:
     )
 
 
-def _odd_first_layer(run: Sequence, repeat: Repeat) -> tuple[int, int] | None:
+def _odd_first_layer(run: OpSequence, repeat: Repeat) -> tuple[int, int] | None:
     """The start and length of a near copy of the layer just before the stack."""
     period, reach = repeat.period, min(repeat.period // 4, _MOST_EXTRA_OPS)
     if period > _LONGEST_COMPARED:

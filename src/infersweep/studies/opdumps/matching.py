@@ -42,7 +42,7 @@ def _ranks(numbers: Ints) -> Ints:
     offsets = numbers - numbers.min()
     if not 0 <= offsets.min() <= offsets.max() <= 4 * len(numbers):
         return np.unique(numbers, return_inverse=True)[1]
-    return (np.cumsum(np.bincount(offsets) > 0) - 1)[offsets]
+    return np.asarray((np.cumsum(np.bincount(offsets) > 0) - 1)[offsets])
 
 
 def replay_ids(dump: Dump) -> tuple[Ints, Ints]:

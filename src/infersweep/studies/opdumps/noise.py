@@ -1,6 +1,8 @@
 """How much an op's time varies when nothing has changed, from the dump's own runs and layers."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -11,7 +13,11 @@ from infersweep.studies.opdumps.dump import Floats, Ints
 
 OP_DRIFT, RUN_DRIFT = 0.004, 0.002
 """Standard deviations between two processes, as shares of one op and of a whole run. No dump can show them."""
+NEGLIGIBLE = 1e-4
+"""The share of a run below which even a sure change does not make it slower."""
 
+_LEFT_OVER = 0.03
+_FEWEST_CUT_OPS, _LEAST_CUT_SHARE = 10, 0.05
 _FALSE_ALARMS = 0.005
 _TAILS = 10
 """Kernel times have more outliers than a normal distribution: about as many as Student's with these degrees."""
@@ -92,6 +98,16 @@ def deviations_to_call(tests: int) -> float:
     return math.sqrt(_TAILS * math.expm1(z * z * (_TAILS - 1.5) / (_TAILS - 1) ** 2))
 
 
-def is_slower_in_all(net_ns: float, called_ns: float, noise_ns: float) -> bool:
-    """`called_ns` sums the ops that surely changed. They make a run slower unless it is surely faster in all."""
-    return net_ns > noise_ns or (called_ns > 0 and net_ns >= -noise_ns)
+def is_slower_in_all(net_ns: float, noise_ns: float, called_ns: Sequence[float], floor_ns: float) -> bool:
+    """`called_ns` has the change of each op that surely changed. They make a run slower unless it is surely faster.
+
+    Their sum must pass the floor, and what is left over by chance when an op is only moved or renamed.
+    """
+    margin_ns = max(floor_ns, _LEFT_OVER * sum(map(abs, called_ns)))
+    return net_ns > noise_ns or (sum(called_ns) > margin_ns and net_ns >= -noise_ns)
+
+
+def is_cut_short(is_removed: Sequence[bool]) -> bool:
+    """For each op of the earlier run. A run that lacks a long stretch at its end would pass as a speed-up."""
+    lacking = sum(1 for _ in itertools.takewhile(bool, reversed(is_removed)))
+    return lacking >= max(_FEWEST_CUT_OPS, _LEAST_CUT_SHARE * len(is_removed))

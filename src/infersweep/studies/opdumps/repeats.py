@@ -31,7 +31,7 @@ class Repeat:
         return self.end - self.start - self.covered
 
 
-class Sequence:
+class OpSequence:
     def __init__(self, codes: Ints) -> None:
         self.codes = codes
         # Level j numbers the distinct pieces of length 2^j, so that two pieces compare in one step.

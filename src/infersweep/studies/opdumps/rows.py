@@ -33,5 +33,7 @@ class DumpRow(CaseRow):
     diff_verdict: str = ""
     baseline_ns: float = 0
     delta_ns: float = 0
+    noise: float = 0
+    """As a share of `baseline_ns`."""
     findings: list[tuple[str, str, float]] = []
     """The largest, each with its label, its sentence and its nanoseconds."""

@@ -38,7 +38,7 @@ def _analyse(entry: DumpEntry, folder: Path) -> Outcome:
     analysis = Analysis(
         read_dump(entry.path or [folder / "synthetic.csv"], entry.start_signpost, entry.end_signpost), entry
     )
-    diff = Diff(_baseline(entry), analysis.samples) if entry.baseline else None
+    diff = Diff(_baseline(entry), analysis.samples, entry.tolerance_ns) if entry.baseline else None
     write_files(analysis, diff, folder)
     dump, runs, layers = analysis.dump, analysis.structure.runs, analysis.structure.layers
     last_run = analysis.ops.kernel_ns[runs.starts[-1] : runs.starts[-1] + runs.length]

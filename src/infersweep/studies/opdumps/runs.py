@@ -8,12 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from infersweep.errors import InputError
+from infersweep.studies.opdumps.damaged_runs import whole_runs_among_damaged
 from infersweep.studies.opdumps.dump import Ints
 from infersweep.studies.opdumps.layers import best_stack
-from infersweep.studies.opdumps.repeats import Repeat, Sequence
+from infersweep.studies.opdumps.repeats import OpSequence, Repeat
 
 _PART_OF_A_MODEL = re.compile(r"layer|block|decoder|encoder", re.IGNORECASE)
 _MOST_PATTERNS = 20
+_MOST_CHANCE_SLACK = 16
+"""So many ops of a set-up may happen to be like the last of a run."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Runs:
     length: int
     found_by: str
     notes: tuple[str, ...] = ()
+    damaged: int = 0
+    """Other runs, which are left out."""
 
     @property
     def covered(self) -> int:
@@ -31,7 +36,7 @@ class Runs:
 
 
 def find_runs(
-    ops: Sequence,
+    ops: OpSequence,
     trace: Ints,
     replay: Ints,
     signposts: list[tuple[str, int]],
@@ -49,9 +54,10 @@ def find_runs(
     runs = (
         runs
         or (_as_told(ops, count) if count else _by_repetition(ops, layers))
+        or _among_damaged(ops)
         or Runs([0], len(ops), "default, as no whole run repeats")
     )
-    found = len(runs.starts)
+    found = len(runs.starts) + runs.damaged
     if count and found < count:
         raise InputError(
             f"num_runs is {count}, but the {len(ops):,} ops hold {found} {'runs' if found > 1 else 'run'}. "
@@ -75,7 +81,7 @@ def with_like_shapes(runs: Runs, kinds: Ints) -> Runs:
     return replace(runs, starts=starts.tolist())
 
 
-def _by_trace(ops: Sequence, trace: Ints, replay: Ints) -> Runs | None:
+def _by_trace(ops: OpSequence, trace: Ints, replay: Ints) -> Runs | None:
     edges = [0, *(np.flatnonzero((np.diff(trace) != 0) | (np.diff(replay) != 0)) + 1).tolist(), len(ops)]
     pieces = [(start, end) for start, end in itertools.pairwise(edges) if trace[start] >= 0]
     if not pieces:
@@ -86,12 +92,12 @@ def _by_trace(ops: Sequence, trace: Ints, replay: Ints) -> Runs | None:
     length = len(main) // ops.codes.itemsize
     if 1 < len(replays) < len(pieces):
         # One step can be several traces in turn, such as the layers and then sampling.
-        traced_only = Sequence(np.where(trace >= 0, ops.codes, -1 - np.arange(len(ops))))
+        traced_only = OpSequence(np.where(trace >= 0, ops.codes, -1 - np.arange(len(ops))))
         replays, length = traced_only.grow(np.array(replays))
     first = replays[0]
     # The compile run is not traced, and has the same ops.
     masked = np.where(trace[:first] < 0, ops.codes[:first], -1)
-    search = Sequence(np.concatenate([masked, [-2], ops.codes[first : first + length]]))
+    search = OpSequence(np.concatenate([masked, [-2], ops.codes[first : first + length]]))
     plain = search.occurrences(first + 1, length)[:-1]
     notes = [] if plain else ["No untraced run has the replays' ops, so the first replay stands for the compile run."]
     if others := int((trace >= 0).sum()) - len(replays) * length:
@@ -99,15 +105,15 @@ def _by_trace(ops: Sequence, trace: Ints, replay: Ints) -> Runs | None:
     return Runs([*plain, *replays], length, "trace ids", tuple(notes))
 
 
-def _are_layers(ops: Sequence, pieces: Runs, layers: int | None) -> bool:
+def _are_layers(ops: OpSequence, pieces: Runs, layers: int | None) -> bool:
     """Signposts can stand around layers too. Those have no layers inside, and lie between a head and a tail."""
     start, end = pieces.starts[0], pieces.starts[-1] + pieces.length
-    if layers == 1 or best_stack(Sequence(ops.codes[start : start + pieces.length])):
+    if layers == 1 or best_stack(OpSequence(ops.codes[start : start + pieces.length])):
         return False
     return bool(layers) or (start > 0 and end < len(ops) and end - start == pieces.covered)
 
 
-def _by_signposts(ops: Sequence, signposts: list[tuple[str, int]]) -> Runs | None:
+def _by_signposts(ops: OpSequence, signposts: list[tuple[str, int]]) -> Runs | None:
     """A piece between two signposts is a run if it recurs, and its copies are most of the dump."""
     marks = [(name, place) for name, place in signposts if not _PART_OF_A_MODEL.search(name)]
     spans = set(itertools.pairwise([place for _, place in marks] + [len(ops)]))
@@ -125,7 +131,7 @@ def _by_signposts(ops: Sequence, signposts: list[tuple[str, int]]) -> Runs | Non
     return max(fitting, key=lambda runs: runs.covered, default=None)
 
 
-def _by_repetition(ops: Sequence, layers: int | None) -> Runs | None:
+def _by_repetition(ops: OpSequence, layers: int | None) -> Runs | None:
     repeat = ops.repeats[0] if ops.repeats and ops.repeats[0].covered >= len(ops) / 2 else None
     candidates = [_back_to_back(ops, repeat, layers)] if repeat and repeat.period > 1 else []
     # Inside a larger repeat, a mere pair of equal blocks is more likely part of a layer than a stack of them.
@@ -134,7 +140,15 @@ def _by_repetition(ops: Sequence, layers: int | None) -> Runs | None:
     return max(filter(None, candidates), key=lambda runs: (len(runs.starts), runs.covered), default=None)
 
 
-def _around_twins(ops: Sequence, stack: Repeat) -> Runs | None:
+def _among_damaged(ops: OpSequence) -> Runs | None:
+    if not (found := whole_runs_among_damaged(ops)):
+        return None
+    starts, length, others = found
+    note = f"Of {len(starts) + others} runs, {others} left out: cut short, or with a few ops more or fewer."
+    return Runs(starts, length, "repetition", (note,), damaged=others)
+
+
+def _around_twins(ops: OpSequence, stack: Repeat) -> Runs | None:
     """Runs with other ops between them show as equal stacks of layers, each with the same head and tail."""
     size = stack.end - stack.start
     twins = ops.occurrences(stack.start, size)
@@ -145,11 +159,11 @@ def _around_twins(ops: Sequence, stack: Repeat) -> Runs | None:
     return runs if has_own_ends and _fills(runs, len(ops)) and stack.covered >= runs.length / 2 else None
 
 
-def _back_to_back(ops: Sequence, repeat: Repeat, layers: int | None) -> Runs | None:
+def _back_to_back(ops: OpSequence, repeat: Repeat, layers: int | None) -> Runs | None:
     """Decides whether a repeated block is a run or a layer."""
     runs = _pieces(repeat, len(ops))
     start, end = runs.starts[0], runs.starts[-1] + runs.length
-    inner = best_stack(Sequence(ops.codes[start : start + runs.length]))
+    inner = best_stack(OpSequence(ops.codes[start : start + runs.length]))
     reaches_an_end = start == 0 or end == len(ops)
     if layers:
         is_inner = inner and (layers in (inner.count, inner.count + 1) or layers != repeat.count)
@@ -162,11 +176,11 @@ def _back_to_back(ops: Sequence, repeat: Repeat, layers: int | None) -> Runs | N
     return None
 
 
-def _as_told(ops: Sequence, count: int) -> Runs | None:
+def _as_told(ops: OpSequence, count: int) -> Runs | None:
     if ops.repeats and (repeat := ops.repeats[0]).covered >= len(ops) / 2 and repeat.period > 1:
         runs = _pieces(repeat, len(ops))
         start, end = runs.starts[0], runs.starts[-1] + runs.length
-        has_layers = best_stack(Sequence(ops.codes[start : start + runs.length]))
+        has_layers = best_stack(OpSequence(ops.codes[start : start + runs.length]))
         if has_layers or start == 0 or end == len(ops):
             if has_layers or repeat.count == count or repeat.count % count:
                 return runs
@@ -183,8 +197,10 @@ def _as_told(ops: Sequence, count: int) -> Runs | None:
 
 
 def _pieces(repeat: Repeat, size: int) -> Runs:
-    # A dump ends where a run ends, unless it starts with one and was cut short.
-    start = repeat.start + (repeat.slack if repeat.end == size and repeat.start > 0 else 0)
+    # A dump ends where a run ends. But if less than a run then precedes the first, the last was cut short.
+    lead = repeat.start + repeat.slack
+    is_cut = repeat.start == 0 or (repeat.slack > _MOST_CHANCE_SLACK and lead < 0.95 * repeat.period)
+    start = lead if repeat.end == size and not is_cut else repeat.start
     return Runs([start + index * repeat.period for index in range(repeat.count)], repeat.period, "repetition")
 
 

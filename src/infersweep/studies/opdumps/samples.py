@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from infersweep.inputs.tables import read_csv
 from infersweep.outputs.tables import plain
+from infersweep.outputs.wording import counted
 from infersweep.studies.opdumps.alignment import numbered
 from infersweep.studies.opdumps.dump import Floats, Ints
 from infersweep.studies.opdumps.edited_layers import slots_of
@@ -23,6 +24,7 @@ TRAITS = {"tensors": "shape", "dtypes": "dtype", "fidelity": "fidelity", "cores"
 LONGEST_DEVICE_GAP_NS = 100_000
 """The device has then run out of work, and waits for the host."""
 _LIKE_SIZE = 0.2
+_SPIKE, _MOST_SPIKES = 3, 0.005
 
 Columns = Mapping[str, NDArray[Any]]
 
@@ -41,6 +43,12 @@ class Samples:
     gap_ns: Floats
     spread_ns: Floats
     is_traced: bool
+    long_waits_ns: float = 0
+    """In one run: the gaps that are taken for the host's."""
+    host_ops: int = 0
+    """In one run: those that did not run on a chip."""
+    doubts: tuple[str, ...] = ()
+    """Why these may not stand for a whole, usual run."""
 
     @classmethod
     def of(cls, columns: Columns) -> "Samples":
@@ -58,6 +66,8 @@ class Samples:
             # There, a collective mostly waits for chips that the host has not reached yet.
             kernel_ns[0, _are_collectives(names)] = np.nan
         gap_ns[:, 0] = np.nan  # It is the wait before the run.
+        spikes = _spikes(kernel_ns)
+        kernel_ns[spikes] = np.nan
         traits = {word: _as_text(columns[name][last]) for name, word in TRAITS.items()}
         return cls(
             names=names,
@@ -68,6 +78,8 @@ class Samples:
             gap_ns=np.where(gap_ns > LONGEST_DEVICE_GAP_NS, np.nan, gap_ns),
             spread_ns=spread_ns,
             is_traced=stages[-1] == "replay",
+            long_waits_ns=float(gap_ns[gap_ns > LONGEST_DEVICE_GAP_NS].sum()) / len(gap_ns),
+            doubts=(f"Left out as lone spikes: {counted(int(spikes.sum()), 'time')}.",) if spikes.any() else (),
         )
 
     @classmethod
@@ -127,6 +139,14 @@ class Samples:
         start, end = self.edges[0], self.edges[-1]
         inside = start + slots_of(numbered(self.names, [])[0], self.edges)
         return np.concatenate([np.arange(start), inside, inside.max() + 1 + np.arange(len(self.names) - end)])
+
+
+def _spikes(kernel_ns: Floats) -> NDArray[np.bool_]:
+    """Times far above the same op's in the other runs. A run that has many was slow, and keeps them."""
+    if len(kernel_ns) < 3:
+        return np.zeros(kernel_ns.shape, bool)
+    is_high = kernel_ns > _SPIKE * np.median(kernel_ns, axis=0)
+    return np.asarray(is_high & (is_high.mean(axis=1, keepdims=True) <= _MOST_SPIKES))
 
 
 def _are_collectives(names: list[str]) -> NDArray[np.bool_]:

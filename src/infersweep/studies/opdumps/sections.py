@@ -11,7 +11,7 @@ from infersweep.studies.opdumps.dump import Floats, Ints
 from infersweep.studies.opdumps.edited_layers import slots_of
 from infersweep.studies.opdumps.layers import Layers
 from infersweep.studies.opdumps.merge import Ops
-from infersweep.studies.opdumps.repeats import Sequence
+from infersweep.studies.opdumps.repeats import OpSequence
 from infersweep.studies.opdumps.runs import Runs
 from infersweep.studies.opdumps.samples import LONGEST_DEVICE_GAP_NS
 
@@ -87,7 +87,7 @@ class Structure:
         most = _LONGEST_TRACED_GAPS if self.ops.trace[self.runs.starts[-1]] >= 0 else 1
         return bool(np.nansum(self.ops.gap_ns[last]) <= most * np.nansum(self.ops.kernel_ns[last]))
 
-    def stray_layers(self, window: Sequence) -> list[int]:
+    def stray_layers(self, window: OpSequence) -> list[int]:
         """Where the layer's ops also occur, apart from the runs' own layers."""
         if self.layers.count < 2:
             return []
@@ -124,8 +124,7 @@ class Structure:
         """Of the trace run. A part with an untimed op has a sum that is too low, and says how many it lacks."""
         edges = self.runs.starts[-1] + np.array([0, *self.layers.edges, self.runs.length])
         titles = ["head", *map(str, range(self.layers.count)), "tail"]
-        gaps = np.maximum(self.ops.gap_ns, 0)
-        gaps[edges[0]] = np.nan  # It is the wait before the run.
+        gaps = np.append(np.full(edges[0], np.nan), self.device_gaps_ns)
         return [
             {
                 "layer": title,

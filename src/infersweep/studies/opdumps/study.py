@@ -81,7 +81,7 @@ class DumpStudy(Study[Entries[DumpEntry], DumpEntry, DumpRow]):
             shutil.copytree(result.attachments, own)
             if (analysed_as := result.record.spec["name"]) != result.case.name:
                 _retitle(own, analysed_as, result.case.name)
-        changes = (row for row in _gathered(results, "diff.csv") if row["verdict"] != "unchanged")
+        changes = (row for row in _gathered(results, "diff.csv") if row["verdict"] != "unchanged" or row["differs"])
         write_table(folder / "tables/opdumps_changes.csv", ("name", *DIFF_COLUMNS, "synthetic"), changes)
         columns = ("name", *TOP_OPS_COLUMNS, "synthetic")
         write_table(folder / "tables/opdumps_ops.csv", columns, _gathered(results, "top_ops.csv"))

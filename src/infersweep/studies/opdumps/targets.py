@@ -36,7 +36,7 @@ _ENTRY_KEYS = [
     "dispatch_duration_relative_margin",
 ]
 _WRITTEN = {"head": "model-head", "first": "decoder-first", "mid": "decoder-mid", "tail": "model-tail"}
-SECTIONS = {**{title: section for section, title in _WRITTEN.items()}, "decoder": "mid", "model_tail": "tail"}
+SECTION_OF_TITLE = {**{title: section for section, title in _WRITTEN.items()}, "decoder": "mid", "model_tail": "tail"}
 FLAT = "layer"
 
 
@@ -45,6 +45,9 @@ class Targets:
     sections: dict[str, dict[str, Entry]]
     fail_on: FailOn | None = None
     """None keeps tt-metal's rules."""
+    layers: int | None = None
+    host_ops: int | None = None
+    """Those of one run that may fall back to the host."""
 
     @property
     def flat_size(self) -> int:
@@ -56,11 +59,15 @@ def read_targets(path: Path) -> Targets:
     data = read_json_object(path)
     if (fail_on := data.pop("fail_on", None)) not in (None, "slower", "any"):
         raise InputError(f"{path}: {not_one_of('fail_on', str(fail_on), ['slower', 'any'])}.")
+    counts = {key: data.pop(key) for key in ("layers", "host_ops") if key in data}
+    for key, count in counts.items():
+        if type(count) is not int or count < 0:
+            raise InputError(f"{path}: {key} should be a whole number. It is {count!r}.")
     is_flat = any(isinstance(entry, dict) and not entry.keys().isdisjoint(_ENTRY_KEYS) for entry in data.values())
     sections = {FLAT: data} if is_flat else data
     for title, ops in sections.items():
-        if not is_flat and title not in SECTIONS:
-            raise InputError(f"{path}: {not_one_of('section', title, list(SECTIONS))}.")
+        if not is_flat and title not in SECTION_OF_TITLE:
+            raise InputError(f"{path}: {not_one_of('section', title, list(SECTION_OF_TITLE))}.")
         if not isinstance(ops, dict) or not all(isinstance(entry, dict) for entry in ops.values()):
             raise InputError(f"{path}: {title} should map each op, such as Matmul_0, to an object of targets.")
         for op, entry in ops.items():
@@ -76,12 +83,12 @@ def read_targets(path: Path) -> Targets:
                     )
     if not any(key in KEYS for ops in sections.values() for entry in ops.values() for key in entry):
         raise InputError(f"{path} has no kernel_duration or other target, so the gate would check nothing.")
-    return Targets(sections, fail_on)
+    return Targets(sections, fail_on, **counts)
 
 
-def targets_from(figures: Figures, is_synthetic: bool) -> dict[str, Any]:
+def targets_from(figures: Figures, layer_count: int, host_ops: int, is_synthetic: bool) -> dict[str, Any]:
     """With the head, which tt-metal passes over. A margin is the usual one, or more where the op is noisier."""
-    written: dict[str, Any] = {"fail_on": "slower"}
+    written: dict[str, Any] = {"fail_on": "slower", "layers": layer_count, "host_ops": host_ops}
     for section, title in _WRITTEN.items():
         ops = figures.get(section, {})
         layers = max((own.layers for own in ops.values()), default=0)

@@ -37,6 +37,8 @@ def miss_in_words(row: Row) -> str:
         return f"{what} is {row['verdict']}: {row['value_ns']:,.0f} ns against {row['target_ns']:,.0f}. {row['detail']}"
     if row["verdict"] == "added":
         return f"{row['section']} {row['op']} is added, and takes {row['value_ns']:,.0f} ns."
+    if row["section"] == "dump":
+        return str(row["detail"])
     return f"{what} is {row['verdict']}. {row['detail']}"
 
 
