@@ -26,6 +26,9 @@ class Unruly:
     def spec_of(self, case):
         return case.spec["act"]
 
+    def afterwards(self, case, record):
+        return None
+
     def follow_ups(self, placeholder, record):
         """A placeholder that stands for n cases is followed by one case, and one placeholder for the rest."""
         left = placeholder.stands_for - 1

@@ -114,7 +114,14 @@ def _memory(arguments: argparse.Namespace) -> int:
         return int(failed)
 
 
+def _doctor(arguments: argparse.Namespace) -> int:
+    from infersweep.doctor.command import run_doctor
+
+    return int(not run_doctor(arguments.device, arguments.out, _say))
+
+
 _ACTIONS = {
+    "doctor": _doctor,
     "init": _init,
     "run": _run,
     "check": _check,
@@ -157,4 +164,4 @@ def _given(arguments: argparse.Namespace, model: type[Section]) -> dict[str, Any
 
 def _say(*lines: str) -> None:
     for line in lines:
-        print(printable(line))
+        print(printable(line), flush=True)

@@ -14,6 +14,11 @@ from infersweep.studies.opdumps.config import DumpEntry
 
 # For each command: what it does, then examples.
 _COMMANDS = {
+    "doctor": (
+        "check this machine's device, recipes and timer, in under five minutes. Exits with 1 if one fails",
+        "doctor",
+        "doctor --device cuda:1 --out reports",
+    ),
     "init": ("write a config to start from, examples and a Slurm profile", "init my-sweep"),
     "run": (
         "run a config with Snakemake. Stored cases are not measured again",
@@ -81,14 +86,16 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="infersweep",
         description="LLM inference measurements that say how sure they are.",
-        **_examples(["init my-sweep", "check my.yaml", "run my.yaml", "run --help"]),
+        **_examples(["doctor", "init my-sweep", "check my.yaml", "run my.yaml", "run --help"]),
     )
     parser.add_argument("--version", action="version", version=f"infersweep {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    init, run, measure, check, compare, opdump, opdiff, memory = (
+    doctor, init, run, measure, check, compare, opdump, opdiff, memory = (
         commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.", **_examples(examples))
         for name, (job, *examples) in _COMMANDS.items()
     )
+    doctor.add_argument("--device", default="auto", help="cpu, cuda, cuda:1, mps or xpu. Default: the best one present")
+    doctor.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="for its file. Default: here")
     init.add_argument("folder", type=Path, metavar="DIR", help="where to write them. Nothing is overwritten")
 
     for command in (run, measure, check):

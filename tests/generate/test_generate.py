@@ -141,6 +141,11 @@ def test_rapl_counts_packages_once_and_across_a_wrap(tmp_path, monkeypatch):
     assert meter.read_j() == 3
 
 
+def test_a_static_recipe_is_calibrated_for_a_whole_model(tmp_path, llama):
+    (row,) = generate(tmp_path, llama, recipes=["int8-static"], dtype="float32")
+    assert (row["converted_layers"], 0 < float(row["kl"]) < 1e-3) == ("14", True)
+
+
 @pytest.mark.gpu
 def test_a_gpu_reports_its_allocators_peak(tmp_path):
     (row,) = generate(tmp_path, SMOL, device="cuda", recipes=["int8wo"], dtype="bfloat16")

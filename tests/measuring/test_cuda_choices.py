@@ -10,10 +10,9 @@ import pytest
 import torch
 
 from infersweep.errors import CaseFailed
-from infersweep.execution import host
 from infersweep.measuring import pairing, timers, torch_devices
+from infersweep.measuring.conditions import Conditions, watch_conditions
 from infersweep.measuring.devices import Device
-from infersweep.measuring.gpu_clocks import watch_clocks
 from infersweep.measuring.sampling import Budget
 
 GPU = Device("cuda", "stand-in", 0)
@@ -95,10 +94,10 @@ def cuda(monkeypatch):
     return cuda
 
 
-def time_pair(candidate, baseline, graphs="auto", cold=True):
+def time_pair(candidate, baseline, graphs=True, cold=True):
     timer = timers.timer_for(GPU, cold)
     return pairing.time_pair(
-        candidate, baseline, device=GPU, timer=timer, budget=Budget(0.01, 0.05), max_copies=100, graphs=graphs
+        candidate, baseline, device=GPU, timer=timer, budget=Budget(0.01, 0.05), max_copies=100, as_graphs=graphs
     )
 
 
@@ -121,28 +120,29 @@ def test_a_warm_cache_is_not_flushed(cuda):
     assert cuda.log == ["spin", "event", "matmul", "event", "sync"]
 
 
-def test_one_launch_bound_arm_makes_graphs_of_both(cuda):
+def test_graphs_leave_out_the_launches_of_both_arms(cuda):
     result = time_pair(lambda: cuda.kernel("short", 0.25, launch_s=0.001), lambda: cuda.kernel("long", 0.5))
     assert (result.details["timer"], result.details["calls_per_sample"]) == ("cuda-graph", 4)
     assert result.pairs.candidate_s[0] == pytest.approx(0.00025)
     assert result.pairs.speedup.value == pytest.approx(2)
 
 
-@pytest.mark.parametrize(("graphs", "timer"), [("auto", "cuda-events"), ("always", "cuda-graph")])
-def test_long_kernels_get_graphs_only_on_request(cuda, graphs, timer):
-    assert time_pair(lambda: cuda.kernel("a", 500), lambda: cuda.kernel("b", 500), graphs).details["timer"] == timer
+def test_a_launch_bound_call_stays_eager_if_asked_and_says_what_would_help(cuda):
+    result = time_pair(lambda: cuda.kernel("a", 0.25, launch_s=0.001), lambda: cuda.kernel("b", 0.5), graphs=False)
+    assert result.details["timer"] == "cuda-events"
+    assert "cuda_graphs: always" in result.notes[0]
 
 
 def test_a_call_that_syncs_is_never_captured_and_says_so(cuda):
     result = time_pair(lambda: cuda.kernel("a", 0.25, launch_s=0.001, waits=True), lambda: cuda.kernel("b", 0.5))
     assert result.details["timer"] == "cuda-events"
-    assert "include launch overhead" in result.notes[0]
+    assert "not ranked with graph replays" in result.notes[0]
     assert cuda.sync_mode == "default"
 
 
 def test_no_copy_runs_twice_between_two_flushes(cuda):
     numbers = iter(range(1000))
-    result = time_pair(*[lambda: cuda.kernel(next(numbers), 0.125)] * 2, graphs="never")
+    result = time_pair(*[lambda: cuda.kernel(next(numbers), 0.125)] * 2, graphs=False)
     last_flush = len(cuda.log) - cuda.log[::-1].index("flush")
     copies = [entry for entry in cuda.log[last_flush:] if isinstance(entry, int)]
     assert len(set(copies)) == len(copies) == result.details["calls_per_sample"] == 8
@@ -174,39 +174,73 @@ def test_an_index_past_the_last_gpu_fails(two_gpus):
         torch_devices.matching_devices("cuda:2")
 
 
-@pytest.mark.parametrize(("visible", "names"), [(None, ["H100", "L4"]), ("1", ["L4"]), ("GPU-aa", ["H100"]), ("", [])])
-def test_gpus_are_counted_within_cuda_visible_devices(monkeypatch, visible, names):
-    monkeypatch.setattr(host, "command_output", lambda *command: "0, GPU-aaaa, H100\n1, GPU-bbbb, L4")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    if visible is not None:
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert host.gpu_names.__wrapped__() == names
+def test_cuda_means_only_the_cards_that_are_like_the_first(two_gpus, monkeypatch):
+    cards = [SimpleNamespace(name=name, major=8, minor=9, uuid=name) for name in ("L40S", "L4")]
+    monkeypatch.setattr(torch.cuda, "get_device_properties", cards.__getitem__)
+    assert [device.name for device in torch_devices.matching_devices("cuda")] == ["L40S"]
 
 
-def test_throttling_is_recorded_and_idling_is_not(monkeypatch):
+@pytest.fixture
+def nvml(monkeypatch):
+    """Gives the process ids on each card, to be filled in."""
     reasons = pynvml.nvmlClocksEventReasonSwPowerCap | pynvml.nvmlClocksEventReasonGpuIdle
-    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", {"GPU-abc": "handle"}.__getitem__)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", lambda handle: reasons)
-    monkeypatch.setattr(
-        pynvml, "nvmlDeviceGetClockInfo", lambda handle, clock: 1400 if clock == pynvml.NVML_CLOCK_SM else 2600
-    )
-    with watch_clocks(Device("cuda", "H100", 0, sm=90, uuid="abc")) as clocks:
+    pids = {"GPU-id0": [], "GPU-id1": []}
+    answers = {
+        "nvmlInit": lambda: None,
+        "nvmlSystemGetDriverVersion": lambda: "580.65.06",
+        "nvmlDeviceGetHandleByUUID": lambda uuid: uuid,
+        "nvmlDeviceGetEnforcedPowerLimit": lambda handle: 350_000,
+        "nvmlDeviceGetComputeRunningProcesses": lambda handle: [SimpleNamespace(pid=pid) for pid in pids[handle]],
+        "nvmlDeviceGetCurrentClocksThrottleReasons": lambda handle: reasons,
+        "nvmlDeviceGetClockInfo": lambda handle, clock: 1400 if clock == pynvml.NVML_CLOCK_SM else 2600,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    return pids
+
+
+def conditions_on_a_gpu():
+    with watch_conditions(Device("cuda", "H100", 0, sm=90, uuid="id0")) as conditions:
         pass
-    assert clocks.details() == {
+    conditions.other_load_percent = 0
+    return conditions
+
+
+def test_the_driver_the_power_limit_and_throttling_are_recorded_and_idling_is_not(nvml):
+    nvml["GPU-id0"].append(4_000_001)  # This process, by the number that it has outside its container.
+    conditions = conditions_on_a_gpu()
+    assert conditions.details() == {
+        "other_load_percent": 0,
+        "driver": "580.65.06",
+        "power_limit_w": 350,
+        "other_gpu_processes": 0,
         "sm_clock_mhz": 1400,
         "sm_clock_min_mhz": 1400,
         "memory_clock_mhz": 2600,
         "throttled": "power cap",
     }
-    assert clocks.notes() == ["The GPU throttled (power cap), down to 1400 MHz."]
+    assert conditions.notes() == ["The GPU throttled (power cap), down to 1400 MHz."]
+
+
+def test_another_process_on_the_gpu_is_a_note(nvml):
+    nvml["GPU-id0"] += [4_000_001, 4_000_002]
+    assert conditions_on_a_gpu().notes()[0].startswith("Another process was using this GPU")
+
+
+def test_a_free_gpu_is_taken_before_one_that_someone_else_uses(two_gpus, nvml):
+    nvml["GPU-id0"].append(4_000_002)
+    with torch_devices.leased_device("cuda") as device:
+        assert device.index == 1
+
+
+def test_a_busy_host_is_a_note_unless_graphs_are_replayed():
+    busy = Conditions(other_load_percent=60)
+    assert (len(busy.notes()), busy.notes(depends_on_host=False)) == (1, [])
 
 
 def test_missing_nvml_is_a_note(monkeypatch):
     monkeypatch.setitem(sys.modules, "pynvml", None)
-    with watch_clocks(Device("cuda", "H100", 0, sm=90)) as clocks:
-        pass
-    assert "[nvidia] extra" in clocks.notes()[0]
+    assert "[nvidia] extra" in conditions_on_a_gpu().notes()[0]
 
 
 def test_auto_never_settles_for_the_cpu_beside_a_gpu_that_torch_cannot_use(monkeypatch):

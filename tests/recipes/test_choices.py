@@ -127,7 +127,7 @@ def test_shapes_that_torchao_would_quietly_pass_over_are_skipped(name, device, n
 def test_the_triton_block_kernel_gets_only_row_counts_that_it_can_tile():
     kernel = next(each for each in KERNELS if each.name == "block-triton")
     for rows in (1, 5, 16, 32, 64, 192, 4096):
-        require_rows_fit(kernel, parse_sparsity("block"), rows)
+        require_rows_fit(kernel, parse_sparsity("block"), rows, DEVICES["H100"])
     for rows in (24, 48, 100, 200, 1000):
         with pytest.raises(CaseSkipped, match=f"cannot tile {rows} rows"):
-            require_rows_fit(kernel, parse_sparsity("block"), rows)
+            require_rows_fit(kernel, parse_sparsity("block"), rows, DEVICES["H100"])

@@ -8,12 +8,14 @@ from torch import nn
 
 from infersweep.errors import CaseFailed
 from infersweep.measuring.devices import Device
+from infersweep.recipes.calibration import input_peaks
 from infersweep.recipes.configs import torchao_config
 from infersweep.recipes.convert import convert_
 from infersweep.recipes.kernels import KERNELS, choose_kernel
 from infersweep.recipes.names import FORMS, parse_recipe, parse_sparsity
 from infersweep.recipes.pruning import prune_
 from infersweep.recipes.storage import separate_copy
+from infersweep.studies.matmul.accuracy import sqnr_db
 
 CPU = Device("cpu", "cpu")
 
@@ -61,7 +63,18 @@ def test_torchao_accepts_the_config_of_every_kernel_gpu_ones_included(kernel):
     from torchao.quantization.transform_module import _QUANTIZE_CONFIG_HANDLER
 
     example = next(form.examples[0] for form in FORMS if form.family == kernel.family)
-    assert type(torchao_config(kernel, parse_recipe(example))) in _QUANTIZE_CONFIG_HANDLER
+    peak = torch.tensor(4.0) if kernel.is_static else None
+    assert type(torchao_config(kernel, parse_recipe(example), peak)) in _QUANTIZE_CONFIG_HANDLER
+
+
+@pytest.mark.parametrize(("name", "least_db"), [("int8-static", 35), ("float8-static", 26)])
+def test_a_static_recipe_takes_its_scale_from_the_calibration_and_clips_beyond_it(name, least_db):
+    torch.manual_seed(0)
+    dense, rows = model(), torch.randn(64, 256, dtype=torch.bfloat16)
+    kernel, layers = next(each for each in KERNELS if each.name == name), separate_copy(dense)
+    convert_(layers, kernel, parse_recipe(name), None, peaks=input_peaks(layers, lambda: layers(rows)))
+    usual_db, beyond_db = (sqnr_db(dense(each).float(), layers(each)) for each in (rows, 10 * rows))
+    assert usual_db > least_db > 10 > beyond_db
 
 
 def test_every_tensor_type_in_the_table_exists():

@@ -96,6 +96,20 @@ def test_layers_of_each_kind_are_projected_to_the_full_depth(tmp_path, monkeypat
     assert estimator._forward(1, 16).logits.isfinite().all()
 
 
+def test_every_decode_sample_attends_to_the_same_length(tmp_path, monkeypatch):
+    lengths, attend = [], torch.nn.functional.scaled_dot_product_attention
+
+    def noting_the_length(query, keys, *rest, **options):
+        lengths.append(keys.shape[-2])
+        return attend(query, keys, *rest, **options)
+
+    settings = EstimateSettings(backend="layer", dtype="float32", recipe="int8-static")
+    estimator = Layers(saved(tmp_path), settings, Device("cpu", "test"), 4)
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noting_the_length)
+    estimator.decode(32, 8, 2)
+    assert set(lengths) == {35, 36}  # The prompt that fills the cache, then each step at 32 + 8 / 2.
+
+
 def test_capacity_comes_from_the_memory_table_and_estimates_stand_beside_measurements(tmp_path, basics):
     model = saved(tmp_path / basics["model"])
     sweep = {"isl": [20, 40], "decode": {"isl": [20], "osl": 4, "concurrency": [1, 40], "samples": 1}}

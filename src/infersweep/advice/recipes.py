@@ -19,9 +19,10 @@ class _Option:
 def best_recipe(rows: Sequence[MatmulRow], min_sqnr_db: float | None) -> Answer:
     """By speed-up, since each row was timed beside the same baseline. The baseline is always an option."""
     first = rows[0]
-    mode = "compiled" if first.compiled else "eager"
+    # A row that could not be a graph has another baseline than those that are.
+    mode = max((row.execution for row in rows), key=lambda execution: execution.endswith("replay"))
     shape = f"{first.shape_name} {first.m}x{first.k}x{first.n} {mode}"
-    excluded = {row.recipe: why for row in rows if (why := _objection(row, min_sqnr_db))}
+    excluded = {row.recipe: why for row in rows if (why := _objection(row, mode, min_sqnr_db))}
     options = [
         _Option(row.recipe, row.speedup, row.speedup_low, row.speedup_high)
         for row in rows
@@ -46,8 +47,10 @@ def best_recipe(rows: Sequence[MatmulRow], min_sqnr_db: float | None) -> Answer:
     return answer(answer=best.recipe, low=best.low, high=best.high, kind="measured", finding=finding)
 
 
-def _objection(row: MatmulRow, min_sqnr_db: float | None) -> str | None:
+def _objection(row: MatmulRow, mode: str, min_sqnr_db: float | None) -> str | None:
     if row.kind != "measured":
         return row.kind or row.status
+    if row.execution != mode:
+        return f"timed as {row.execution}"
     sqnr_db = min(row.sqnr_db, row.pruning_sqnr_db)
     return f"{sqnr_db:.1f} dB" if min_sqnr_db is not None and sqnr_db < min_sqnr_db else None

@@ -1,11 +1,11 @@
 """Facts about this host that cost no heavy import."""
 
 import functools
+import importlib.util
 import math
 import os
 import platform
 import re
-import subprocess
 import time
 from collections.abc import Iterable
 from importlib import metadata
@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from infersweep.execution.gpus import gpu_identity, gpu_names
+from infersweep.execution.system import command_output, system_file
 from infersweep.inputs.fingerprints import digest
 from infersweep.records.record import Host
 
@@ -30,7 +32,7 @@ def hardware_behind(device: str | None) -> str:
         return "any"
     host = this_host()
     is_on_gpu = device != "cpu" and host.gpus
-    return digest([host.cpu, host.gpus if is_on_gpu else host.cores])[:8]
+    return digest([host.cpu, gpu_identity() if is_on_gpu else host.cores])[:8]
 
 
 def is_on_cpu(device: str) -> bool:
@@ -46,40 +48,31 @@ def version_of(package: str) -> str | None:
         return None
 
 
+def is_installed(package: str) -> bool:
+    """By its module, since PyPI's mslk is a version number and nothing else."""
+    return importlib.util.find_spec(package) is not None
+
+
 def versions_of(packages: Iterable[str]) -> dict[str, str | None]:
     return {package: version_of(package) for package in packages}
 
 
 def usable_cores() -> int:
     """Physical cores, within this process's affinity mask and its container's CPU quota."""
-    siblings = {_read(_CPUS / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in _allowed_cpus()}
+    siblings = {system_file(_CPUS / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in _allowed_cpus()}
     cores = min(len(siblings), psutil.cpu_count(logical=False) or len(siblings))
-    quota = re.fullmatch(r"(\d+) (\d+)", _read(Path("/sys/fs/cgroup/cpu.max")))
+    quota = re.fullmatch(r"(\d+) (\d+)", system_file(Path("/sys/fs/cgroup/cpu.max")))
     return min(cores, math.ceil(int(quota[1]) / int(quota[2]))) if quota else cores
 
 
 def cpu_cache_bytes() -> int:
     """All the cache that the usable cores reach, or a generous guess where the system does not say."""
     sizes = {
-        (index.name, _read(index / "shared_cpu_list")): _read(index / "size")
+        (index.name, system_file(index / "shared_cpu_list")): system_file(index / "size")
         for cpu in _allowed_cpus()
         for index in (_CPUS / f"cpu{cpu}/cache").glob("index*")
     }
     return sum(int(size[:-1]) * 1024 for size in sizes.values() if size.endswith("K")) or 128 * 2**20
-
-
-@functools.cache
-def gpu_names() -> list[str]:
-    """The NVIDIA GPUs that CUDA_VISIBLE_DEVICES leaves visible, one name for each."""
-    listed = command_output("nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader")
-    gpus = [line.split(", ", 2) for line in listed.splitlines() if line.count(", ") >= 2]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None:
-        return [name for _, _, name in gpus]
-    wanted = [part.strip() for part in visible.split(",") if part.strip()]
-    if any(part.startswith("MIG-") for part in wanted):
-        return [f"{name} (MIG)" for _, _, name in gpus[:1]]
-    return [name for part in wanted for index, uuid, name in gpus if part == index or uuid.startswith(part)]
 
 
 class OtherLoad:
@@ -104,23 +97,9 @@ def _allowed_cpus() -> list[int]:
 
 
 def _cpu_name() -> str:
-    first_cpu = _read(Path("/proc/cpuinfo")).partition("\n\n")[0]
+    first_cpu = system_file(Path("/proc/cpuinfo")).partition("\n\n")[0]
     fields = dict(re.findall(r"^(.+?)\s*: *(.*)$", first_cpu, re.MULTILINE))
     name = fields.get("model name") or command_output("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
     # Virtual machines give whole generations one name. The numbers tell them apart.
     numbers = [fields[key] for key in ("cpu family", "model", "CPU implementer", "CPU part") if key in fields]
     return f"{name} [{'/'.join(numbers)}]" if numbers else name
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""
-
-
-def command_output(*command: str) -> str:
-    try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.strip()
-    except (OSError, subprocess.SubprocessError):
-        return ""

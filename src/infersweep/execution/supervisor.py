@@ -37,6 +37,7 @@ class _Supervisor:
         self._cannot_start: Outcome | None = None
         self._records: dict[str, Record] = {}
         self._forced_keys = set(job.forced_keys)
+        self._cases: dict[str, Case] = {}
         self._pending: dict[str, Case] = {}
         self._spent_s = self._expected_s = 1.0
 
@@ -47,6 +48,9 @@ class _Supervisor:
             self._say(self._add(job.shard.cases))
             while self._pending:
                 self._settle(next(iter(self._pending.values())))
+            for case in self._cases.values():
+                if later := self._runner.afterwards(case, self._records[case.key]):
+                    self._add_profile(later)
             if self._worker:
                 self._worker.close()
         finally:
@@ -66,6 +70,7 @@ class _Supervisor:
         """Says how many are left to run."""
         new = {case.key: case for case in cases if case.key not in self._records and case.key not in self._pending}
         stored = {key: record for key, case in new.items() if (record := self._reusable(case))}
+        self._cases |= new
         self._records |= stored
         self._pending |= {key: case for key, case in new.items() if key not in stored}
         return f"{len(new) - len(stored)} to run, {len(stored)} already stored"
@@ -89,6 +94,21 @@ class _Supervisor:
             self._spent_s += record.duration_s
             self._expected_s += case.expected_s
         self._say("" if self._cannot_start else f"{case.label}: {_headline(record)}", "finished")
+
+    def _add_profile(self, case: Case) -> None:
+        """A profile that fails leaves the timing as it is, with a note."""
+        worker, record = self._ready_worker(), self._records[case.key]
+        self._say(case.label)
+        outcome = self._cannot_start or worker.run(case)
+        additions = {
+            "details": {name: each for name, each in record.details.items() if name != "awaits_profile"}
+            | outcome.details,
+            "metrics": record.metrics | outcome.metrics,
+            "notes": [*record.notes, *([f"There is no profile. {outcome.reason}"] if outcome.reason else [])],
+            "attachments": sizes_in(self._store.attachments(case.key)),
+        }
+        self._records[case.key] = record.model_copy(update=additions)
+        self._store.amend(self._records[case.key])
 
     def _reusable(self, case: Case) -> Record | None:
         """A placeholder runs whenever its shard has work, since a changed answer may be why its follow-ups failed."""

@@ -51,6 +51,8 @@ class Runner(Protocol):
 
     def follow_ups(self, placeholder: Case, record: Record) -> list[Case]: ...
 
+    def afterwards(self, case: Case, record: Record) -> Case | None: ...
+
 
 @dataclass(frozen=True)
 class Reply:

@@ -20,6 +20,7 @@ class Device:
     gfx: str | None = None
     """AMD's architecture, such as gfx942."""
     uuid: str = ""
+    multiprocessors: int = 0
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"

@@ -8,19 +8,17 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import scipy.special  # noqa: F401  Loaded now, or the first interval would spend the timing's budget on it.
 
-from infersweep.execution.host import OtherLoad
+from infersweep.measuring.conditions import watch_conditions
 from infersweep.measuring.devices import Device
-from infersweep.measuring.gpu_clocks import watch_clocks
 from infersweep.measuring.sampling import Budget, Pairs, sample_pairs
 from infersweep.measuring.timers import Call, CudaTimer, Timer
 
 NewCopy = Callable[[], Call]
 """Makes a call that has its own copy of the weights."""
-Graphs = Literal["auto", "always", "never"]
 
 _WARM_UP_S = {"cpu": 0.05}
 _GPU_WARM_UP_S = 0.25  # A GPU needs this long to reach its working clocks.
@@ -32,7 +30,6 @@ _MIN_COPIES = 48
 _MIN_BATCHES = 9
 _SETUP_SHARE = 0.15
 _LAUNCH_BOUND_SHARE = 0.5
-_BUSY_HOST_PERCENT = 10
 
 
 @dataclass(frozen=True)
@@ -50,11 +47,11 @@ def time_pair(
     timer: Timer,
     budget: Budget,
     max_copies: int,
-    graphs: Graphs,
+    as_graphs: bool,
 ) -> Timing:
     firsts = [candidate(), baseline()]
     rough_s = [_warm_up(call, timer, _WARM_UP_S.get(device.type, _GPU_WARM_UP_S)) for call in firsts]
-    use_graphs, notes = _decide_on_graphs(firsts, rough_s, timer, graphs)
+    use_graphs, notes = _decide_on_graphs(firsts, rough_s, timer, as_graphs)
 
     # Short calls are timed in batches. From a cold cache, every call of a batch needs its own copy.
     calls = min(math.ceil(_SHORTEST_SAMPLE_S / min(rough_s)), int(_LONGEST_SAMPLE_S / max(rough_s)), _MAX_CALLS)
@@ -74,32 +71,22 @@ def time_pair(
         _run_all([batch for arm in runnable for batch in arm])
 
     candidates, baselines = (itertools.cycle(arm) for arm in runnable)
-    load = OtherLoad()
-    with watch_clocks(device) as clocks:
+    with watch_conditions(device) as conditions:
         pairs = sample_pairs(
             lambda: timer.time_s(next(candidates)) / calls,
             lambda: timer.time_s(next(baselines)) / calls,
             budget,
             batches,
         )
-        other_load_percent = load.percent()
-    notes += load_notes(other_load_percent, device)
     details = {
         "samples": len(pairs.candidate_s),
         "stopped_by": pairs.stopped_by,
         "calls_per_sample": calls,
         "copies": calls * batches if timer.cold else 1,
         "timer": "cuda-graph" if use_graphs else timer.name,
-        "other_load_percent": round(other_load_percent, 1),
-        **clocks.details(),
+        **conditions.details(),
     }
-    return Timing(pairs, details, notes + clocks.notes())
-
-
-def load_notes(other_load_percent: float, device: Device) -> list[str]:
-    if other_load_percent > _BUSY_HOST_PERCENT and device.type == "cpu":
-        return [f"Other work took {other_load_percent:.0f}% of the CPU, so the times may be high."]
-    return []
+    return Timing(pairs, details, notes + conditions.notes(depends_on_host=not use_graphs))
 
 
 def _warm_up(call: Call, timer: Timer, duration_s: float) -> float:
@@ -112,19 +99,23 @@ def _warm_up(call: Call, timer: Timer, duration_s: float) -> float:
     return statistics.median(readings)
 
 
-def _decide_on_graphs(calls: list[Call], rough_s: list[float], timer: Timer, graphs: Graphs) -> tuple[bool, list[str]]:
+def _decide_on_graphs(calls: list[Call], rough_s: list[float], timer: Timer, wanted: bool) -> tuple[bool, list[str]]:
     """Both arms are graphs or neither is, since a mixed pair would credit the recipe with the launch overhead."""
     if not isinstance(timer, CudaTimer):
         return False, []
+    if wanted and all(timer.can_capture(call) for call in calls):
+        return True, []
+    if wanted:
+        return False, [
+            "The call waits for the GPU, so it cannot be a CUDA graph. Its times and its baseline's include launch "
+            "overhead, and it is not ranked with graph replays. To compare them, set timing.cuda_graphs: never."
+        ]
     is_launch_bound = any(
         min(timer.launch_s(call) for _ in range(3)) > _LAUNCH_BOUND_SHARE * call_s
         for call, call_s in zip(calls, rough_s, strict=True)
     )
-    if graphs == "never" or (graphs == "auto" and not is_launch_bound):
-        return False, ["Kernel launches take much of this time."] if is_launch_bound else []
-    if all(timer.can_capture(call) for call in calls):
-        return True, []
-    return False, ["The call waits for the GPU, so it cannot be a CUDA graph. The times include launch overhead."]
+    note = "Kernel launches take much of this time. timing.cuda_graphs: always leaves them out, as engines do."
+    return False, [note] if is_launch_bound else []
 
 
 def _interleaved_copies(firsts: list[Call], makers: Sequence[NewCopy], count: int) -> list[list[Call]]:

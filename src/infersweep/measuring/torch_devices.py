@@ -1,5 +1,7 @@
 """From a config's `device` to a leased device that torch can use."""
 
+import importlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,7 +10,9 @@ import torch
 
 from infersweep.errors import CaseFailed
 from infersweep.execution import leases
-from infersweep.execution.host import gpu_names, this_host
+from infersweep.execution.gpus import gpu_names
+from infersweep.execution.host import this_host, usable_cores
+from infersweep.measuring import nvml
 from infersweep.measuring.devices import Device
 
 
@@ -20,10 +24,20 @@ def leased_device(request: str) -> Iterator[Device]:
         with leases.whole_host():
             yield devices[0]
         return
+    devices.sort(key=nvml.is_in_use)  # A lease keeps off infersweep's other jobs, and no one else.
     with leases.one_device([device.uuid for device in devices]) as position:
         device = devices[position]
         getattr(torch, device.type).set_device(device.index)
         yield device
+
+
+def use_threads(device: Device, threads: int | None = None) -> None:
+    """By default, one for each core of a CPU, and one beside a GPU."""
+    torch.set_num_threads(threads or (usable_cores() if device.type == "cpu" else 1))
+    if device.type == "cpu":
+        # Otherwise Inductor starts a pool of processes, whose imports run on into the timing.
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+        importlib.import_module("torch._inductor.config").compile_threads = 1  # type: ignore[attr-defined]
 
 
 def matching_devices(request: str) -> list[Device]:
@@ -34,7 +48,7 @@ def matching_devices(request: str) -> list[Device]:
         if kind == "cpu" and gpu_names():
             raise CaseFailed(
                 f"device: auto finds a {gpu_names()[0]}, which torch {torch.__version__} cannot use. "
-                "Install a CUDA build of torch that suits the driver, or set device: cpu."
+                "`infersweep doctor` says which torch or driver it needs. Or set device: cpu."
             )
     if kind == "cpu":
         return [Device("cpu", this_host().cpu)]
@@ -49,7 +63,11 @@ def matching_devices(request: str) -> list[Device]:
     count = backend.device_count()
     if index and int(index) >= count:
         raise CaseFailed(f"device: {request} was asked for, but only {count} are visible. Use {kind}:0, or {kind}.")
-    return [_describe(kind, each) for each in ([int(index)] if index else range(count))]
+    if index:
+        return [_describe(kind, int(index))]
+    # Only cards like the first, or one entry's rows would come from different hardware.
+    devices = [_describe(kind, each) for each in range(count)]
+    return [device for device in devices if device.name == devices[0].name]
 
 
 def free_memory_bytes(device: Device) -> int:
@@ -71,4 +89,5 @@ def _describe(kind: str, index: int) -> Device:
         gfx=properties.gcnArchName.partition(":")[0] if is_amd else None,
         # An index depends on CUDA_VISIBLE_DEVICES. The UUID is the same for every process.
         uuid=str(getattr(properties, "uuid", f"{kind}-{index}")),
+        multiprocessors=getattr(properties, "multi_processor_count", 0),
     )

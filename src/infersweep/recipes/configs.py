@@ -5,20 +5,38 @@ from typing import Any
 
 import torch
 from torchao import quantization as ao
+from torchao.float8.config import e4m3_dtype
 from torchao.quantization.quantize_.common import KernelPreference
 from torchao.quantization.quantize_.workflows import Float8PackingFormat, Int4ChooseQParamsAlgorithm, Int4PackingFormat
 
-from infersweep.execution.host import version_of
+from infersweep.execution.host import is_installed
 from infersweep.recipes.kernels import Kernel
 from infersweep.recipes.names import Recipe
 
+_INT4_PACKINGS = {
+    "int4-tinygemm": Int4PackingFormat.TILE_PACKED_TO_4D,
+    "int4-plain": Int4PackingFormat.PLAIN,
+    "int4-preshuffled": Int4PackingFormat.PRESHUFFLED,
+    "int4-xpu": Int4PackingFormat.PLAIN_INT32,
+}
 
-def torchao_config(kernel: Kernel, recipe: Recipe) -> Any:
-    config = _BUILDERS[kernel.name](kernel, recipe)
+
+def torchao_config(kernel: Kernel, recipe: Recipe, input_peak: torch.Tensor | None = None) -> Any:
+    """A static kernel needs the largest magnitude of the layer's input."""
+    config = _BUILDERS[kernel.name](kernel, recipe) if input_peak is None else _static(kernel, input_peak)
     if hasattr(config, "set_inductor_config"):
         # Otherwise converting changes Inductor's global flags, and with them every later baseline.
         config.set_inductor_config = False
     return config
+
+
+def _static(kernel: Kernel, input_peak: torch.Tensor) -> Any:
+    peak = input_peak.clamp(min=1e-8).reshape(1, 1)
+    if kernel.arithmetic == "int8":
+        return ao.Int8StaticActivationInt8WeightConfig(peak / 127, granularity=[ao.PerTensor(), ao.PerRow()])
+    from torchao.prototype.quantization.quant_api import Float8StaticActivationFloat8WeightConfig
+
+    return Float8StaticActivationFloat8WeightConfig(act_quant_scale=peak / torch.finfo(e4m3_dtype).max)
 
 
 def _int4_algorithm(recipe: Recipe) -> Any:
@@ -32,10 +50,9 @@ def _int4_cpu(kernel: Kernel, recipe: Recipe) -> Any:
 
 
 def _int4_gpu(kernel: Kernel, recipe: Recipe) -> Any:
-    packing = Int4PackingFormat.PLAIN_INT32 if kernel.name == "int4-xpu" else Int4PackingFormat.TILE_PACKED_TO_4D
     return ao.Int4WeightOnlyConfig(
         recipe.group,
-        int4_packing_format=packing,
+        int4_packing_format=_INT4_PACKINGS[kernel.name],
         int4_choose_qparams_algorithm=_int4_algorithm(recipe),
         int4_tile_packed_ntile=16 if torch.version.hip else 8,
     )
@@ -72,10 +89,16 @@ def _mx(kernel: Kernel, recipe: Recipe) -> Any:
 def _nvfp4(kernel: Kernel, recipe: Recipe) -> Any:
     from torchao.prototype.mx_formats import inference_workflow as mx
 
-    if kernel.emulation:
+    if kernel.name != "nvfp4":
         return mx.NVFP4WeightOnlyConfig()
     # The Triton kernel that quantizes activations lives in mslk.
-    return mx.NVFP4DynamicActivationNVFP4WeightConfig(use_triton_kernel=bool(version_of("mslk")))
+    return mx.NVFP4DynamicActivationNVFP4WeightConfig(use_triton_kernel=is_installed("mslk"))
+
+
+def _nf4(kernel: Kernel, recipe: Recipe) -> Any:
+    from torchao.prototype._nf4tensor_api import NF4WeightOnlyConfig
+
+    return NF4WeightOnlyConfig()
 
 
 _BUILDERS: dict[str, Callable[[Kernel, Recipe], Any]] = {
@@ -84,8 +107,10 @@ _BUILDERS: dict[str, Callable[[Kernel, Recipe], Any]] = {
     ),
     "int8-dynamic": lambda kernel, recipe: ao.Int8DynamicActivationInt8WeightConfig(),
     "int4-cpu": _int4_cpu,
-    "int4-tinygemm": _int4_gpu,
-    "int4-xpu": _int4_gpu,
+    **dict.fromkeys(_INT4_PACKINGS, _int4_gpu),
+    "float8-int4-plain": lambda kernel, recipe: ao.Float8DynamicActivationInt4WeightConfig("plain"),
+    "float8-int4-preshuffled": lambda kernel, recipe: ao.Float8DynamicActivationInt4WeightConfig("preshuffled"),
+    "float8-block": _float8([ao.PerBlock([1, 128]), ao.PerBlock([128, 128])], Float8PackingFormat.PLAIN),
     "float8-weight": lambda kernel, recipe: ao.Float8WeightOnlyConfig(),
     "float8-row": _float8(ao.PerRow(), Float8PackingFormat.PLAIN),
     "float8-tensor": _float8(ao.PerTensor(), Float8PackingFormat.PLAIN),
@@ -97,4 +122,6 @@ _BUILDERS: dict[str, Callable[[Kernel, Recipe], Any]] = {
     "mx": _mx,
     "nvfp4": _nvfp4,
     "nvfp4-emulated": _nvfp4,
+    "nvfp4-weight": _nvfp4,
+    "nf4": _nf4,
 }

@@ -8,12 +8,14 @@ from torch import nn
 from torchao.quantization import quantize_
 
 from infersweep.errors import CaseFailed, CaseSkipped
+from infersweep.recipes.calibration import Peaks
 from infersweep.recipes.configs import torchao_config
 from infersweep.recipes.kernels import Kernel
 from infersweep.recipes.names import Recipe, Sparsity
 from infersweep.recipes.storage import stored_bytes
 
 _SCALE_BITS = 64  # The most that a group's scale and zero point take.
+_ROW_SCALE_BITS = 32  # Some formats have one beside their groups' scales.
 _SPARSE_INDEX_BITS = 2  # The most that positions take, for each weight of the dense matrix.
 
 
@@ -21,13 +23,25 @@ def linears(model: nn.Module) -> list[nn.Linear]:
     return [module for module in model.modules() if isinstance(module, nn.Linear)]
 
 
-def convert_(model: nn.Module, kernel: Kernel, recipe: Recipe, sparsity: Sparsity | None, density: float = 1.0) -> None:
-    """A sparse recipe expects pruned weights, of which the share `density` is left."""
+def convert_(
+    model: nn.Module,
+    kernel: Kernel,
+    recipe: Recipe,
+    sparsity: Sparsity | None,
+    density: float = 1.0,
+    peaks: Peaks | None = None,
+) -> None:
+    """A sparse recipe expects pruned weights, of which the share `density` is left. A static one needs `peaks`."""
     if kernel.name == "dense":
         return
     dense_bits = [8 * layer.weight.element_size() for layer in linears(model)]
-    if kernel.training:
+    if kernel.name == "mx-training":
+        _to_mx_training(model, kernel)
+    elif kernel.training:
         _to_float8_training(model, kernel, recipe)
+    elif kernel.is_static:
+        for layer in linears(model):
+            quantize_(layer, torchao_config(kernel, recipe, (peaks or {})[layer]))
     elif sparsity and recipe.family == "baseline":
         for layer in linears(model):
             layer.weight = nn.Parameter(_to_sparse(layer.weight.detach(), kernel, sparsity), requires_grad=False)
@@ -50,7 +64,7 @@ def _prove(layer: nn.Linear, kernel: Kernel, recipe: Recipe, dense_bits: int, de
     if kernel.training:
         return
     bits = (kernel.stored_bits or recipe.bits or dense_bits) * density + _SCALE_BITS / (recipe.group or k)
-    bits += _SPARSE_INDEX_BITS if kernel.pattern else 0
+    bits += (_SPARSE_INDEX_BITS if kernel.pattern else 0) + _ROW_SCALE_BITS / k
     limit = math.ceil(n / 128) * 128 * math.ceil(k / kernel.k_padding) * kernel.k_padding * bits / 8
     if (stored := stored_bytes(layer.weight)) > limit:
         raise CaseFailed(
@@ -76,9 +90,21 @@ def _to_sparse(weight: torch.Tensor, kernel: Kernel, sparsity: Sparsity) -> torc
 def _to_float8_training(model: nn.Module, kernel: Kernel, recipe: Recipe) -> None:
     from torchao.float8 import Float8LinearConfig, convert_to_float8_training
 
-    config = Float8LinearConfig.from_recipe_name("rowwise" if recipe.variant == "row" else "tensorwise")
+    scaling = "rowwise" if recipe.variant == "row" else "tensorwise"
+    config = Float8LinearConfig.from_recipe_name(scaling if recipe.family == "float8dq" else recipe.family)
     # The gradient's product has the token count as its inner size, which the kernel needs in multiples of 16.
     convert_to_float8_training(model, config=replace(config, emulate=bool(kernel.emulation), pad_inner_dim=True))
+
+
+def _to_mx_training(model: nn.Module, kernel: Kernel) -> None:
+    from torchao.prototype.moe_training.mxfp8_linear import MXFP8Linear
+    from torchao.quantization.quantize_.common import KernelPreference
+
+    preference = KernelPreference.EMULATED if kernel.emulation else KernelPreference.AUTO
+    for name, layer in [(name, each) for name, each in model.named_modules() if isinstance(each, nn.Linear)]:
+        converted = MXFP8Linear(layer.in_features, layer.out_features, device="meta", kernel_preference=preference)
+        converted.weight, converted.bias = layer.weight, layer.bias
+        model.set_submodule(name, converted)
 
 
 def _require_cutlass() -> None:
@@ -87,7 +113,7 @@ def _require_cutlass() -> None:
 
 
 class _RowsLinear(nn.Linear):
-    """The block-sparse and CUTLASS kernels take and give matrices only."""
+    """For the kernels that take and give matrices only."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return super().forward(input.reshape(-1, self.in_features)).reshape(*input.shape[:-1], self.out_features)
@@ -108,5 +134,7 @@ _LAYER_CLASSES = {
     "block-triton": _RowsLinear,
     "block-bsr": _RowsLinear,
     "float8-row-cutlass-sparse": _RowsLinear,
+    "int8-static": _RowsLinear,
+    "float8-static": _RowsLinear,
     "nvfp4-emulated": _Nvfp4InputLinear,
 }

@@ -1,5 +1,6 @@
 """Applies a recipe to a language model's layers, and counts what it reached."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import nn
@@ -7,6 +8,7 @@ from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 from transformers.pytorch_utils import Conv1D
 
 from infersweep.errors import CaseSkipped
+from infersweep.recipes.calibration import input_peaks
 from infersweep.recipes.convert import convert_
 from infersweep.recipes.kernels import Kernel, require_fit
 from infersweep.recipes.names import Recipe
@@ -23,8 +25,13 @@ class Conversion:
     notes: list[str]
 
 
-def convert_layers_(model: nn.Module, kernel: Kernel, recipe: Recipe, head: nn.Module | None = None) -> Conversion:
-    """The output head stays as it is, as in transformers' own quantizers. So does a layer that the kernel refuses."""
+def convert_layers_(
+    model: nn.Module, kernel: Kernel, recipe: Recipe, calibrate: Callable[[], object], head: nn.Module | None = None
+) -> Conversion:
+    """The output head stays as it is, as in transformers' own quantizers. So does a layer that the kernel refuses.
+
+    `calibrate` runs the model, and is called for a static recipe only.
+    """
     layers = {
         name: module
         for name, module in model.named_modules()
@@ -39,14 +46,18 @@ def convert_layers_(model: nn.Module, kernel: Kernel, recipe: Recipe, head: nn.M
     left_out = {id(weight) for module in tables for weight in module.parameters()}
     total = sum(weight.numel() for weight in model.parameters() if weight.dim() > 1 and id(weight) not in left_out)
     sizes, refusals = [], []
+    peaks = input_peaks(layers.values(), calibrate) if kernel.is_static else {}
     for name, module in layers.items():
-        layer = _as_linear(module) if isinstance(module, Conv1D) else module
+        layer = as_linear(module) if isinstance(module, Conv1D) else module
         try:
             require_fit(kernel, recipe, None, [(layer.out_features, layer.in_features)])
         except CaseSkipped as refusal:
             refusals.append(f"{name}: {refusal}")
             continue
-        convert_(layer, kernel, recipe, None)
+        if kernel.is_static and module not in peaks:
+            refusals.append(f"{name}: it did not run during calibration, so its input has no scale.")
+            continue
+        convert_(layer, kernel, recipe, None, peaks={layer: peaks[module]} if kernel.is_static else None)
         model.set_submodule(name, layer)
         sizes.append(layer.out_features * layer.in_features)
     if not sizes:
@@ -58,7 +69,7 @@ def convert_layers_(model: nn.Module, kernel: Kernel, recipe: Recipe, head: nn.M
     return Conversion(len(sizes), len(layers), share, notes)
 
 
-def _as_linear(layer: Conv1D) -> nn.Linear:
+def as_linear(layer: Conv1D) -> nn.Linear:
     """GPT-2's layers keep their weight transposed, and torchao passes over them."""
     linear = nn.Linear(layer.nx, layer.nf, device="meta")
     linear.weight, linear.bias = nn.Parameter(layer.weight.T.contiguous(), requires_grad=False), layer.bias

@@ -79,8 +79,10 @@ class Record(Outcome):
 
     @field_validator("versions")
     @classmethod
-    def _with_the_engines(cls, versions: dict[str, str | None], info: ValidationInfo) -> dict[str, str | None]:
+    def _with_the_engine_and_driver(
+        cls, versions: dict[str, str | None], info: ValidationInfo
+    ) -> dict[str, str | None]:
         """A serving engine is seldom a package of this environment, so its version is what it said of itself."""
         details = info.data.get("details", {})
-        engine, version = details.get("engine"), details.get("engine_version")
-        return versions | {engine: version} if engine and version else versions
+        told = {details.get("engine"): details.get("engine_version"), "driver": details.get("driver")}
+        return versions | {name: version for name, version in told.items() if name and version}

@@ -49,6 +49,10 @@ class Store:
         with suppress(FileNotFoundError, ValueError):
             if read_record(self.path(record.key)).status == "ok":
                 self._set_aside(record.key, "replaced")
+        self.amend(record)
+
+    def amend(self, record: Record) -> None:
+        """For a record that only adds to the stored one."""
         write_atomically(self.path(record.key), record.model_dump_json())
 
     def _set_aside(self, key: str, why: str) -> None:

@@ -133,6 +133,13 @@ class Study(ABC, Generic[SectionT, SpecT, RowT]):
         """The cases that take a placeholder's place, from its good record."""
         raise NotImplementedError
 
+    def afterwards(self, case: Case, record: Record) -> Case | None:
+        """Work that adds to a case's good record, but would disturb later timings. It runs when the shard's are done.
+
+        Its outcome takes the place of the record's `awaits_profile`.
+        """
+        return None
+
     # In the worker.
 
     @abstractmethod

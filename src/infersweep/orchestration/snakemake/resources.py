@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from infersweep.execution.host import gpu_names, usable_cores
+from infersweep.execution.gpus import gpu_names
+from infersweep.execution.host import usable_cores
 from infersweep.execution.shard_job import ShardJob
 from infersweep.orchestration.snakemake import slurm
 from infersweep.orchestration.snakemake.internals import Invocation

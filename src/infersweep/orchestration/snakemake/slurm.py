@@ -4,7 +4,7 @@ import functools
 import re
 from dataclasses import dataclass
 
-from infersweep.execution.host import command_output
+from infersweep.execution.system import command_output
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from infersweep.execution.host import is_on_cpu, versions_of
 from infersweep.inputs.fingerprints import fingerprint
 from infersweep.inputs.hub import local_folder
 from infersweep.outputs.files import slug
-from infersweep.recipes.kernels import OPTIONAL_PACKAGES
+from infersweep.recipes.kernels import optional_packages
 from infersweep.recipes.names import parse_recipe
 from infersweep.records.cases import Case, Demand, Expansion, Keyer, Shard, require_room
 from infersweep.studies.generate.config import GenerateEntry
@@ -51,7 +51,7 @@ def _cases(entry: GenerateEntry, machine: str) -> list[Case]:
     cases, inputs = [], tuple(str(path) for path in (folder, entry.text) if path)
     token_s = 0.1 if is_on_cpu(entry.device) else 0.03
     for attention, recipe in itertools.product(dict.fromkeys(entry.attention), dict.fromkeys(entry.recipes)):
-        optional = OPTIONAL_PACKAGES.get(parse_recipe(recipe).family, ())
+        optional = optional_packages(parse_recipe(recipe))
         flash = ["flash-attn"] if attention == "flash_attention_2" else []
         keyer = Keyer("generate", METHOD, machine, versions_of([*_LIBRARIES, *optional, *flash]))
         spec = shared | {"recipe": recipe, "attention": attention}

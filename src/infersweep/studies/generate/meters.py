@@ -6,11 +6,13 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psutil
 import torch
 
+from infersweep.measuring import nvml
 from infersweep.measuring.devices import Device
 
 RAPL = Path("/sys/class/powercap")
@@ -60,17 +62,11 @@ def peak_memory_bytes(work: Callable[[], object], device: Device) -> tuple[int, 
 
 
 def _nvml(device: Device) -> EnergyMeter | None:
-    try:
-        import pynvml
-    except ImportError:
-        return None
-    try:
-        pynvml.nvmlInit()
-        handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{device.uuid}")
-        pynvml.nvmlDeviceGetTotalEnergyConsumption(handle)
-    except pynvml.NVMLError:
-        return None
-    return EnergyMeter("NVML, the GPU alone", lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(handle) / 1e3)
+    with suppress(nvml.NvmlUnavailable), nvml.reading(device) as handles:
+        read_mj = partial(handles.library.nvmlDeviceGetTotalEnergyConsumption, handles.own)  # A MIG slice has none.
+        read_mj()
+        return EnergyMeter("NVML, the GPU alone", lambda: read_mj() / 1e3)
+    return None
 
 
 def _rapl() -> EnergyMeter | None:

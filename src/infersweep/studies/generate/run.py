@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,16 @@ import torch
 import transformers
 
 from infersweep.errors import CaseFailed, CaseSkipped
-from infersweep.execution.host import OtherLoad, usable_cores
 from infersweep.execution.worker import RunCase, Workspace
 from infersweep.inputs.text import read_text
+from infersweep.measuring.conditions import watch_conditions
 from infersweep.measuring.devices import Device
-from infersweep.measuring.gpu_clocks import watch_clocks
-from infersweep.measuring.pairing import load_notes
 from infersweep.measuring.sampling import Budget, sample_rounds
-from infersweep.measuring.torch_devices import leased_device
+from infersweep.measuring.torch_devices import leased_device, use_threads
+from infersweep.models.texts import CALIBRATION_TEXT
 from infersweep.recipes.kernels import Kernel, choose_kernel
 from infersweep.recipes.names import parse_recipe
+from infersweep.recipes.slow_paths import Use
 from infersweep.recipes.storage import weight_bytes
 from infersweep.recipes.whole_model import Conversion, convert_layers_
 from infersweep.records.record import Metric, Outcome
@@ -33,6 +34,7 @@ from infersweep.studies.generate.meters import energy_meter, peak_memory_bytes
 from infersweep.studies.generate.spec import GenerateSpec
 from infersweep.studies.generate.speed import Generations
 
+_CALIBRATION_TOKENS = 1024
 _MAX_TEXT_BYTES = 64 * 2**20
 _MOST_CHARACTERS_PER_TOKEN = 32
 
@@ -41,7 +43,7 @@ _MOST_CHARACTERS_PER_TOKEN = 32
 def open_session(workspace: Workspace) -> Iterator[RunCase[GenerateSpec]]:
     transformers.logging.disable_progress_bar()
     with leased_device(workspace.setup["device"]) as device:
-        torch.set_num_threads(usable_cores() if device.type == "cpu" else 1)
+        use_threads(device)
         yield lambda spec, attachments: _run(spec, device)
 
 
@@ -80,11 +82,23 @@ def _candidate(
         del model
         gc.collect()
         model = checkpoint.model(dtype, spec.attention, device)
-    # The decoder leaves out a vision tower, which text never runs.
-    conversion = convert_layers_(model.get_decoder(), kernel, parse_recipe(spec.recipe), model.get_output_embeddings())
+    conversion = convert_layers_(
+        model.get_decoder(),  # It leaves out a vision tower, which text never runs.
+        kernel,
+        parse_recipe(spec.recipe),
+        partial(_calibrate, model, checkpoint, window),
+        model.get_output_embeddings(),
+    )
     figures = quality.EXACT if is_reference else quality.compare(reference, quality.predictions(model, tokens, window))
     _leave_the_file(model)
     return _Candidate(model, params, conversion, figures)
+
+
+def _calibrate(model: Any, checkpoint: Checkpoint, window: int) -> None:
+    """On another text than the one that quality is measured on."""
+    tokens = checkpoint.tokenizer()(CALIBRATION_TEXT.read_text("utf-8"), verbose=False)["input_ids"]
+    for _ in quality.predictions(model, tokens[:_CALIBRATION_TOKENS], window):
+        pass
 
 
 def _measure(spec: GenerateSpec, device: Device) -> Outcome:
@@ -98,17 +112,16 @@ def _measure(spec: GenerateSpec, device: Device) -> Outcome:
     prompt = torch.tensor(list(ids), device=str(device)).view(spec.batch_size, -1)
     runs = Generations(model, prompt, spec.new_tokens, device, energy_meter(device))
     peak_bytes, memory_kind = peak_memory_bytes(runs.generate, device)  # It is also the warm-up.
-    load = OtherLoad()
-    with watch_clocks(device) as clocks:
+    with watch_conditions(device) as conditions:
         _, stopped_by = sample_rounds(runs.time_one, Budget(spec.precision, spec.max_time_s))
-        other_load_percent = load.percent()
     metrics = runs.metrics() | candidate.quality
     metrics["peak_memory_mb"] = Metric(value=peak_bytes / 1e6, unit="MB")
     metrics["weight_bytes"] = Metric(value=weight_bytes(model), unit="bytes", kind="measured")
-    notes = [f"Emulated: {kernel.emulation}."] if kernel.emulation else []
+    rows = range(spec.batch_size, spec.batch_size * spec.prompt_tokens + 1)
+    use = Use(kernel=kernel, device=device, dtype=dtype, rows=rows)
     return Outcome(
-        kind="emulated" if kernel.emulation else "measured",
-        notes=notes + conversion.notes + load_notes(other_load_percent, device) + clocks.notes(),
+        kind="emulated" if use.emulation else "measured",
+        notes=use.notes() + conversion.notes + conditions.notes(),
         metrics=metrics,
         details={
             "dtype": dtype,
@@ -130,8 +143,7 @@ def _measure(spec: GenerateSpec, device: Device) -> Outcome:
             "threads": torch.get_num_threads(),
             "samples": len(runs.prefill_s),
             "stopped_by": stopped_by,
-            "other_load_percent": round(other_load_percent, 1),
-            **clocks.details(),
+            **conditions.details(),
         },
         samples={"prefill_s": runs.prefill_s, "per_token_s": [gap for gaps in runs.gaps_s for gap in gaps]},
     )

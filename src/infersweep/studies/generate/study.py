@@ -2,10 +2,13 @@
 
 import math
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from infersweep.execution.worker import RunCase, Workspace
+from infersweep.recipes.kernels import FEWEST_INT8_ROWS
+from infersweep.recipes.slow_paths import INT8_IN_FLOAT32
 from infersweep.records.cases import Expansion
 from infersweep.records.results import PROVENANCE_COLUMNS, Result, Results
 from infersweep.studies.generate import cases
@@ -23,7 +26,7 @@ _COLUMNS = (
     "top1_agreement", "top1_low", "top1_high", "converted_layers", "linear_layers", "converted_share", "reason", "note",
     "batch_size", "prompt_tokens", "new_tokens", "reference_dtype", "dtype_source", "text", "quality_tokens",
     "kernel", "memory_kind", "energy_source", "architecture", "params", "revision", "samples", "stopped_by", "threads",
-    "other_load_percent", "device_name", "case", *PROVENANCE_COLUMNS,
+    "other_load_percent", "device_name", "case", "other_gpu_processes", "driver", "power_limit_w", *PROVENANCE_COLUMNS,
 )
 # fmt: on
 
@@ -62,6 +65,15 @@ class GenerateStudy(Study[Entries[GenerateEntry], GenerateSpec, GenerateRow]):
 
     def expand(self, section: list[GenerateEntry], planning: Planning) -> Expansion:
         return cases.expand(section, planning.machine)
+
+    def derive(self, result: Result) -> Result:
+        """Format 1 called int8dq on a GPU measured, although it decodes a small batch in float32."""
+        record, details = result.record, result.record.details
+        is_int8_on_cuda = details.get("kernel") == "int8-dynamic" and details["device"].startswith("cuda")
+        if is_int8_on_cuda and record.kind == "measured" and result.case.spec["batch_size"] < FEWEST_INT8_ROWS:
+            corrected = {"kind": "emulated", "notes": [f"Emulated: {INT8_IN_FLOAT32}.", *record.notes]}
+            return replace(result, record=record.model_copy(update=corrected))
+        return result
 
     def cells(self, result: Result) -> dict[str, Any]:
         return result.case.spec | super().cells(result)

@@ -13,7 +13,7 @@ from infersweep.execution.host import is_on_cpu, versions_of
 from infersweep.inputs.fingerprints import digest
 from infersweep.models.loading import config_fingerprint, short_name
 from infersweep.outputs.files import slug
-from infersweep.recipes.kernels import OPTIONAL_PACKAGES
+from infersweep.recipes.kernels import optional_packages
 from infersweep.recipes.names import parse_recipe, parse_sparsity
 from infersweep.records.cases import Case, Demand, Expansion, Keyer, Shard, require_room
 from infersweep.records.record import Record
@@ -116,6 +116,8 @@ def _cases(section: Matmul, entry: MatmulEntry, shapes: list[Shape], machine: st
         if shape is not last_shape:  # These are the same for all of a shape's recipes.
             last_shape, size_class, call_s = shape, _size_class(spec), spec.flops() / flops_per_s
         measured = vars(spec) | {"n": None} if spec.is_block else vars(spec)  # A block does not use N.
+        if spec.training and spec.quantization == "mxfp8":
+            measured = measured | {"is_supported": True}  # Format 1 stored these as skipped.
         label = f"{shape.name} {spec.m}x{spec.k}x{spec.n} {recipe_label(spec.quantization, spec.sparsity)}"
         case = Case(
             key=_keyer(machine, spec.quantization, bool(spec.compile_mode))(measured),
@@ -149,7 +151,7 @@ def can_build_kernels() -> bool:
 
 @functools.cache
 def _keyer(machine: str, recipe: str, compiled: bool) -> Keyer:
-    versions = versions_of([*_LIBRARIES, *OPTIONAL_PACKAGES.get(parse_recipe(recipe).family, ())])
+    versions = versions_of([*_LIBRARIES, *optional_packages(parse_recipe(recipe))])
     if compiled and not can_build_kernels():
         versions["compiler"] = None  # So that installing one runs the cases that were skipped for want of it.
     return Keyer("matmul", METHOD, machine, versions)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 import torch
+from torchao.float8.config import e4m3_dtype
 
 from infersweep.execution.host import cpu_cache_bytes
 from infersweep.execution.worker import Workspace
@@ -62,12 +63,15 @@ class Ceilings:
     def _measure_flops(self, arithmetic: str) -> float:
         """Zero where torch has no such product on this device."""
         best = 0.0
-        with suppress(RuntimeError, ValueError):
+        try:
             for size in _SIZES:
                 best_s = self._best_s(_product(arithmetic, size, str(self._device)), _SEARCH_S / 3)
                 best = max(best, 2 * size**3 / best_s)
                 if best_s > _LONG_ENOUGH_S:  # The next size would take eight times as long.
                     break
+        except (RuntimeError, ValueError) as error:
+            if best or isinstance(error, torch.OutOfMemoryError):
+                raise  # What the smaller sizes reached would be stored as the ceiling.
         return best
 
     def _best_s(self, call: Call, search_s: float = _SEARCH_S) -> float:
@@ -85,7 +89,7 @@ def _product(arithmetic: str, size: int, device: str) -> Call:
         integers = (values * 30).to(torch.int8)
         return partial(torch._int_mm, integers, integers.t())
     if arithmetic == "float8":
-        floats = values.to(torch.float8_e4m3fnuz if torch.version.hip else torch.float8_e4m3fn)
+        floats = values.to(e4m3_dtype)  # The MI300 has a type of its own.
         one = torch.ones((), device=device)
         return partial(torch._scaled_mm, floats, floats.t(), one, one, out_dtype=torch.bfloat16, use_fast_accum=True)
     if arithmetic == "float4":

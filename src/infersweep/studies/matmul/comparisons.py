@@ -7,7 +7,7 @@ from infersweep.outputs.tables import Row
 
 _SHAPE = ("m", "k", "n")
 _RECIPE = ("quantization", "sparsity")
-_SETTING = ("dtype", "device", "compiled", "compile_mode")
+_SETTING = ("dtype", "device", "compiled", "compile_mode", "execution")
 _FIGURES = ("speedup", "speedup_low", "speedup_high", "time_ms", "sqnr_db", "kind", "timer", "rank", "verdict", "name")
 
 # For each comparison: the columns that are held fixed, and those that vary.
@@ -20,7 +20,7 @@ WAYS = {
 
 def columns(way: str) -> tuple[str, ...]:
     fixed, varying = WAYS[way]
-    return (*fixed, *varying, *_FIGURES)
+    return (*(name for name in fixed if name != "execution"), *varying, *_FIGURES, "execution")
 
 
 def compare(rows: Sequence[Row], way: str) -> Iterator[Row]:

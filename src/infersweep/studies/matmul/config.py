@@ -51,7 +51,8 @@ class TimingSettings(Section):
     cache: Literal["cold", "warm"] = "cold"
     """`cold` makes every call fetch its weights from memory, as in a real model. `warm` reuses one cached copy."""
     cuda_graphs: Literal["auto", "always", "never"] = "auto"
-    """`auto` replays CUDA graphs where launch overhead would dominate, and in the compile modes that use them."""
+    """`auto` replays CUDA graphs for shapes of up to 275 GFLOP, and in the compile modes that use them. `never` shows
+    what plain Python sees."""
     threads: Count | None = None
     """CPU threads. Default: one for each usable physical core."""
     timeout_s: Positive = 1800.0

@@ -30,7 +30,6 @@ def draw(results: Results[MatmulRow], folder: Path) -> None:
     frame = pd.DataFrame([cells for _, row, cells in results if row.m])
     if frame.empty:
         return
-    frame["execution"] = np.where(frame["compiled"], "compiled", "eager")
     palette = Palette(frame["recipe"], neutral="baseline")
     for name, entry in frame.groupby("name", sort=False):
         good = entry[entry["status"] == "ok"]
@@ -139,15 +138,18 @@ def _roofline(good: pd.DataFrame, setting: str, palette: Palette) -> Figures:
 
 def _heat_map(entry: pd.DataFrame, setting: str) -> Figures:
     sizes = entry["m"].astype(str) + " x " + entry["k"].astype(str) + " x " + entry["n"].astype(str)
+    is_mixed = entry["compiled"].any()
     cells = entry.assign(
         shape=sizes.where(entry["shape_name"] == "custom", entry["shape_name"] + "  " + sizes),
-        column=entry["recipe"] + (", " + entry["execution"] if entry["compiled"].any() else ""),
+        column=entry["recipe"] + (np.where(entry["compiled"], ", compiled", ", uncompiled") if is_mixed else ""),
     )
     columns = {
         name: index for index, name in enumerate(cells.sort_values("compiled", kind="stable")["column"].unique())
     }
     setting += " Blue is faster, red slower. ≈ marks an interval that includes 1. Hatched cells are emulated."
     setting += " * has a note in the table."
+    if entry["execution"].str.endswith("replay").any():
+        setting += " g was replayed as a CUDA graph: compare it only with others that were."
     for suffix, shapes in plotting.pages(list(cells["shape"].unique()), _SHAPES_PER_PAGE):
         size_in = (max(7.0, 3 + 0.8 * len(columns)), 2.6 + 0.3 * len(shapes))
         figure = plotting.titled_figure(*size_in, "Which recipe speeds up which shape?", setting)
@@ -168,6 +170,7 @@ def _heat_cell(axes: Axes, x: int, y: int, cell: pd.Series) -> None:
         digits = 2 if cell.speedup >= 0.1 else 3
         text = f"{'≈' if cell.speedup_low <= 1 <= cell.speedup_high else ''}{cell.speedup:.{digits}f}x"
         text += "*" if cell.note and cell.kind == "measured" else ""
+        text += " g" if cell.execution.endswith("replay") else ""
         ink = "black"
         if cell.kind == "measured":
             fill = colormaps["RdBu"](0.2 + 0.6 * float(_HEAT(cell.speedup)))  # type: ignore[assignment]

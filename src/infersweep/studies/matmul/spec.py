@@ -8,6 +8,9 @@ METHOD = 1
 
 SEQUENCE_LENGTH = 16
 HEADS = 8
+_MODES_WITH_GRAPHS = ("reduce-overhead", "max-autotune")
+# An H100 does this in 0.4 ms, about as long as the host takes to launch an uncompiled quantized product.
+_MOST_LAUNCH_BOUND_FLOPS = 2**38
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,13 @@ class MatmulSpec:
         return self.mode == "training"
 
     @property
+    def wants_graphs(self) -> bool:
+        """On CUDA. It does not depend on the recipe, so that all the rows of a shape are timed alike."""
+        if self.cuda_graphs != "auto":
+            return self.cuda_graphs == "always"
+        return self.compile_mode in _MODES_WITH_GRAPHS or self.flops() <= _MOST_LAUNCH_BOUND_FLOPS
+
+    @property
     def is_block(self) -> bool:
         return self.model_type == "transformer_block"
 
@@ -81,3 +91,13 @@ class MatmulSpec:
     @property
     def element_bytes(self) -> int:
         return 4 if self.dtype == "float32" else 2
+
+
+@dataclass(frozen=True)
+class ProfileSpec:
+    """The profile of a case that has been timed."""
+
+    timed: MatmulSpec
+
+
+AnySpec = MatmulSpec | ModelShapesSpec | ProfileSpec

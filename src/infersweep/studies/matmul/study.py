@@ -1,6 +1,7 @@
 """The matmul study."""
 
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ from infersweep.records.record import Record
 from infersweep.records.results import PROVENANCE_COLUMNS, Result, Results
 from infersweep.studies.matmul import cases
 from infersweep.studies.matmul.config import Matmul
-from infersweep.studies.matmul.rows import MatmulRow, recipe_label
-from infersweep.studies.matmul.spec import MatmulSpec, ModelShapesSpec
+from infersweep.studies.matmul.rows import MatmulRow, execution_label, recipe_label
+from infersweep.studies.matmul.spec import AnySpec
 from infersweep.studies.study import Judged, NoiseKind, Planning, Study, View
 
 # fmt: off
@@ -23,12 +24,13 @@ _COLUMNS = (
     "cache", "timer", "samples", "stopped_by", "calls_per_sample", "copies", "threads", "other_load_percent",
     "sm_clock_mhz", "throttled", "flops_per_byte", "peak_tflops", "peak_gbps",
     "profiler_json_path", "memory_profile_path", "memory_visualization_path", "device_name", "case",
+    "execution", "other_gpu_processes", "driver", "power_limit_w",
     *PROVENANCE_COLUMNS,
 )
 # fmt: on
 
 
-class MatmulStudy(Study[Matmul, MatmulSpec | ModelShapesSpec, MatmulRow]):
+class MatmulStudy(Study[Matmul, AnySpec, MatmulRow]):
     name = "matmul"
     title = "Matmuls"
     description = "Quantized and sparse matmuls. Its keys may stand at top level instead, as in torchao's files."
@@ -46,7 +48,7 @@ class MatmulStudy(Study[Matmul, MatmulSpec | ModelShapesSpec, MatmulRow]):
         View(
             table="matmul",
             title="Cases",
-            columns="name m k n quantization sparsity compiled status kind time_ms speedup speedup_low speedup_high "
+            columns="name m k n quantization sparsity execution status kind time_ms speedup speedup_low speedup_high "
             "sqnr_db",
             choices="name quantization sparsity status kind",
             bounds={"speedup": "min", "sqnr_db": "min"},
@@ -59,10 +61,25 @@ class MatmulStudy(Study[Matmul, MatmulSpec | ModelShapesSpec, MatmulRow]):
     def follow_ups(self, placeholder: Case, record: Record) -> list[Case]:
         return cases.follow_ups(placeholder, record)
 
+    def afterwards(self, case: Case, record: Record) -> Case | None:
+        if not record.details.get("awaits_profile"):
+            return None
+        return replace(case, spec={"timed": case.spec}, label=f"the profile of {case.label}")
+
+    def derive(self, result: Result) -> Result:
+        """A case is planned as eager or compiled. Whether it was replayed as a graph, its record tells."""
+        case, timer = result.case, result.record.details.get("timer")
+        if timer != "cuda-graph":
+            return result
+        label = f"{case.label.rpartition(' ')[0]} {execution_label(bool(case.spec['compile_mode']), timer)}"
+        return replace(result, case=replace(case, label=label))
+
     def cells(self, result: Result) -> dict[str, Any]:
         spec = result.case.spec
         recipe = recipe_label(spec.get("quantization", ""), spec.get("sparsity"))
-        return spec | {"compiled": bool(spec.get("compile_mode")), "recipe": recipe} | super().cells(result)
+        is_compiled = bool(spec.get("compile_mode"))
+        execution = execution_label(is_compiled, result.record.details.get("timer"))
+        return spec | {"compiled": is_compiled, "execution": execution, "recipe": recipe} | super().cells(result)
 
     def noise_kind(self, result: Result, metric: str) -> NoiseKind | None:
         spec = result.case.spec
@@ -70,7 +87,7 @@ class MatmulStudy(Study[Matmul, MatmulSpec | ModelShapesSpec, MatmulRow]):
             return None  # Against its own copy, any change is noise.
         return super().noise_kind(result, metric)
 
-    def open_session(self, workspace: Workspace) -> AbstractContextManager[RunCase[MatmulSpec | ModelShapesSpec]]:
+    def open_session(self, workspace: Workspace) -> AbstractContextManager[RunCase[AnySpec]]:
         from infersweep.studies.matmul.run import open_session
 
         return open_session(workspace)

@@ -15,6 +15,7 @@ from infersweep.studies.matmul.spec import HEADS, MatmulSpec
 
 # What torchao's `quantize_` would switch on globally. Here the baseline gets it too.
 _GPU_OPTIONS = ("coordinate_descent_tuning", "coordinate_descent_check_all_directions", "force_fuse_int_mm_with_mul")
+_CALIBRATION_ROWS = 64
 
 
 class Workload:
@@ -30,10 +31,13 @@ class Workload:
             with torch.no_grad():
                 self._output_gradient = torch.randn_like(self.model(self.input))
         self.options: dict[str, Any] = {}
-        self.asks_for_graphs = False
         self._forward: Callable[[nn.Module, torch.Tensor], torch.Tensor] = _forward
         if spec.compile_mode:
             self._compile(spec.compile_mode, device)
+
+    def other_input(self) -> torch.Tensor:
+        """To calibrate on, so that the accuracy is not measured on the same values."""
+        return self.input.new_empty(_CALIBRATION_ROWS, *self.input.shape[1:]).normal_()
 
     def output(self, model: nn.Module) -> torch.Tensor:
         with torch.set_grad_enabled(self._training):
@@ -50,7 +54,7 @@ class Workload:
         torch.compiler.reset()
         self.options = dict(torch._inductor.list_mode_options(mode))
         # Inductor's own graphs would be recorded anew for each copy of the weights, so the timer makes them instead.
-        self.asks_for_graphs = bool(self.options.pop("triton.cudagraphs", False))
+        self.options.pop("triton.cudagraphs", None)
         if device.type == "cuda":
             self.options |= {name: True for name in _GPU_OPTIONS if name in torch._inductor.list_options()}
         # With `fullgraph`, what cannot be compiled fails instead of running eagerly under the compiled name.

@@ -170,8 +170,11 @@ def _points(
 
     def point(label: str, requests: int, **spec: Any) -> Case:
         spec["source"] = source
+        # Format 1 let the cache grow between the layers' samples, which on a GPU timed cuDNN's planning.
+        is_revised = entry.backend == "layer" and spec["phase"] == "decode" and entry.device != "cpu"
         return Case(
-            key=keyer(spec),
+            key=keyer(spec | {"fixed_length": is_revised or None}),
+            former_key=keyer(spec) if is_revised and is_on_cpu(str(entry.device)) else None,
             spec=spec,
             name=entry.name,
             label=label,

@@ -1,0 +1,1 @@
+"""`infersweep doctor`: whether this machine's device, recipes and timer can be trusted."""

@@ -1,0 +1,96 @@
+"""Checks of the installation, the driver and the device's other users."""
+
+import platform
+import re
+import time
+
+import torch
+
+from infersweep.doctor.checks import seen
+from infersweep.errors import CaseFailed
+from infersweep.execution.gpus import gpu_names, nvidia_driver
+from infersweep.execution.host import is_installed, this_host, version_of
+from infersweep.measuring.conditions import watch_conditions
+from infersweep.measuring.devices import Device
+from infersweep.measuring.torch_devices import matching_devices
+from infersweep.recipes.kernels import INSTALLING
+from infersweep.records.record import Outcome
+from infersweep.studies.matmul.cases import can_build_kernels
+
+_OLDEST_TORCH, _TORCHAO = (2, 11), (0, 18)
+# By CUDA's major version: the oldest driver, and the oldest compute capability that torch's builds have.
+_NEEDS_OF_CUDA = {12: (525, 50), 13: (580, 75)}
+_OLDER_BUILD = "install torch's CUDA 12.6 build, as docs/gpu.md describes"
+_WATCH_S = 1.0
+
+
+def versions(device: Device) -> Outcome:
+    optional = (f"{name} {version_of(name)}" for name in ("torchao", "triton", "mslk", "gemlite") if version_of(name))
+    found = ", ".join([f"Python {platform.python_version()}", f"torch {torch.__version__}", *optional]) + "."
+    cures = []
+    if _release(torch.__version__) < _OLDEST_TORCH:
+        cures.append("torch is too old. Install 2.11 or newer.")
+    if _release(version_of("torchao") or "") != _TORCHAO:
+        cures.append("The recipes are written for torchao 0.18. Run: pip install 'torchao==0.18.*'")
+    if cures:
+        raise CaseFailed(" ".join([found, *cures]))
+    if not can_build_kernels():
+        cures.append("Compiled rows need a C++ compiler and Python's headers. Install g++ and python3-dev.")
+    if (device.sm or 0) >= 90 and not is_installed("mslk"):
+        cures.append(f"This card's fastest int4 and nvfp4 kernels need mslk. {INSTALLING['mslk']}")
+    return seen(found, *cures)
+
+
+def usable_device(device: Device, request: str) -> Outcome:
+    """`device` is the one that the other checks use: the CPU, if the one that was asked for cannot be had."""
+    driver = nvidia_driver() if request.startswith(("auto", "cuda")) else ""
+    if cure := driver and driver_cure(driver, torch.version.cuda, device.sm):
+        raise CaseFailed(f"{', '.join(gpu_names()[:1])} with driver {driver}. {cure}")
+    try:
+        matching_devices(request)
+    except CaseFailed as refusal:
+        raise CaseFailed(f"{refusal} The other checks ran on the CPU.") from None
+    if device.type == "cpu":
+        return seen(f"{this_host().model_copy(update={'gpus': []})}, with {torch.backends.cpu.get_cpu_capability()}.")
+    torch.ones(8, device=str(device)).sum().item()  # It fails if this torch has no code for the card.
+    if not device.sm:
+        return seen(f"{device.name} ({device}).")
+    return seen(
+        f"{device.name} ({device}), compute capability {device.sm / 10:.1f}, {device.multiprocessors} SMs, "
+        f"driver {driver or 'unknown'}, CUDA {torch.version.cuda}."
+    )
+
+
+def driver_cure(driver: str, cuda: str | None, sm: int | None) -> str:
+    """Empty if the driver, torch's CUDA and the card go together."""
+    if not cuda:
+        return "This torch is built without CUDA. Install a CUDA build, or pass --device cpu."
+    oldest_driver, oldest_sm = _NEEDS_OF_CUDA.get(_release(cuda)[0], (0, 0))
+    # With NVIDIA's forward-compatibility package an older driver serves too, and torch then finds the card.
+    if sm is None and _release(driver)[0] < oldest_driver:
+        is_usable = _release(driver)[0] >= _NEEDS_OF_CUDA[12][0]
+        return f"CUDA {cuda} needs driver {oldest_driver} or newer. Upgrade it{f', or {_OLDER_BUILD}' * is_usable}."
+    if sm and sm < oldest_sm:
+        return (
+            f"CUDA {cuda} needs compute capability {oldest_sm / 10}, and this is {sm / 10}. To use it, {_OLDER_BUILD}."
+        )
+    return ""
+
+
+def other_users(device: Device) -> Outcome:
+    torch.ones(1, device=str(device))  # From here on, this process is one of the GPU's.
+    with watch_conditions(device) as conditions:
+        time.sleep(_WATCH_S)
+    found = f"Other work takes {conditions.other_load_percent:.0f}% of the CPU."
+    if limit_w := conditions.settings.get("power_limit_w"):
+        found += f" The GPU's power limit is {limit_w:.0f} W."
+    if count := conditions.other_gpu_processes:
+        raise CaseFailed(f"Other processes on this GPU: {count}. nvidia-smi names them. End them, or choose another.")
+    warnings = ["Times will be high and scattered until it has ended."] if conditions.is_host_busy else []
+    if device.index is not None and count is None:
+        warnings.append(f"Whether others use this GPU is unknown: {conditions.problem or 'it does not tell'}.")
+    return seen(found + (" Nothing else uses the GPU." if count == 0 else ""), *warnings)
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
