@@ -47,7 +47,7 @@ _WithStudies = create_model("_WithStudies", __base__=_Basics, **_STUDY_SECTIONS)
 
 class Config(_WithStudies):
     advise: Advise | None = None
-    """A workload and its limits, for sizing advice from the serving and matmul tables."""
+    """A workload and its limits, for advice on deployments, recipes and models."""
     compare: Compare | None = None
     """Checks this run against an earlier one."""
 
@@ -86,7 +86,10 @@ def parse_config(data: object, source: str = "The config") -> Config:
         raise InputError(f"{source}: {error}.") from None
     if not sections:
         raise InputError(f"{source} asks for nothing. Add a section: {', '.join(STUDIES)}.")
-    if config.advise and sections.keys().isdisjoint(("serving", "matmul")):
+    if config.advise and config.advise.max_kl:
+        if sections.keys().isdisjoint(("quantize", "generate")):
+            raise InputError(f"{source}: advise.max_kl works on the quantize and generate sections. Add one of them.")
+    elif config.advise and sections.keys().isdisjoint(("serving", "matmul")):
         raise InputError(f"{source}: advise works on the serving and matmul sections. Add one of them.")
     if config.compare and config.compare.baseline.resolve() == config.output_dir.resolve():
         raise InputError(

@@ -4,10 +4,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+import torch
+from support import infersweep
 
 from infersweep.doctor import report, timing
-from infersweep.doctor.checks import Check
-from infersweep.doctor.setup import driver_cure
+from infersweep.doctor.checks import Check, Finding
+from infersweep.doctor.setup import driver_cure, trouble_with
 from infersweep.doctor.visit import examine
 from infersweep.errors import CaseFailed
 
@@ -17,7 +19,8 @@ def test_a_cpu_passes_without_snakemake(tmp_path):
     (tmp_path / "snakemake.py").write_text("raise ImportError")
     command = [sys.executable, "-m", "infersweep", "doctor", "--device", "cpu", "--out", "out"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
-    assert (run.returncode, run.stderr) == (0, ""), run.stdout
+    assert ("FAIL" not in run.stdout, run.stderr) == (True, ""), run.stdout
+    assert run.returncode == ("\nopen  " in run.stdout)  # A busy host may leave the timer undecided.
     (file,) = (tmp_path / "out").iterdir()
     assert "pass  int4wo-32                   int4-cpu kernel: SQNR 22 dB, 5.0 bits a weight." in file.read_text()
     assert "skip  float8dq-row                float8dq-row needs an NVIDIA GPU" in file.read_text()
@@ -40,6 +43,23 @@ def test_planted_faults_cost_only_their_own_lines_and_the_file_names_no_one(tmp_
     assert [each for each in ("hf_0123", "mmiller", str(tmp_path), sys.prefix, str(Path.cwd())) if each in text] == []
 
 
+def test_a_broken_driver_and_a_broken_torchao_fail_once_each(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho Driver/library version mismatch; exit 18\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    (tmp_path / "torchao.py").write_text("raise ImportError('undefined symbol')")
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "nvidia-smi is installed, and fails" in trouble_with("auto")
+    printed = infersweep(tmp_path, "doctor", "--device", "cpu", expect=1)
+    assert [line.split()[1] for line in printed.splitlines() if line.startswith("FAIL")] == ["versions"]
+    assert "undefined symbol" in printed
+
+
+def test_checks_that_did_not_run_are_no_clean_bill():
+    findings = [Finding(Check("versions"), "pass", ""), Finding(Check("timer"), "open", "Not run.")]
+    assert report.verdict(findings).startswith("It is not known")
+
+
 @pytest.mark.parametrize(
     ("driver", "cuda", "sm", "cure"),
     [
@@ -48,6 +68,7 @@ def test_planted_faults_cost_only_their_own_lines_and_the_file_names_no_one(tmp_
         ("570.86.15", "13.0", None, "needs driver 580 or newer. Upgrade it, or install torch's CUDA 12.6 build"),
         ("470.57.02", "13.0", None, "needs driver 580 or newer. Upgrade it."),
         ("580.65.06", "13.0", 70, "needs compute capability 7.5"),
+        ("570.86.15", "12.6", 100, "no code for this card"),
         ("580.65.06", None, None, "built without CUDA"),
     ],
 )

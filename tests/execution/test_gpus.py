@@ -65,5 +65,11 @@ def test_amd_cards_differ_from_each_other_and_from_the_cpu(seen):
     assert len({none[1], first[1], second[1]}) == 3
 
 
+def test_a_card_that_nvidia_smi_cannot_list_still_differs_from_the_cpu(seen, tmp_path, monkeypatch):
+    without = seen(cards="")[1]
+    monkeypatch.setattr(gpus, "NVIDIA_CARDS", tmp_path)
+    assert seen(cards="", pci={"information": "Model: NVIDIA L4"})[1] != without
+
+
 def test_a_desktops_graphics_are_no_gpu_for_a_torch_that_cannot_use_them(seen):
     assert seen(cards="", pci={"vendor": "0x8086", "class": "0x030000", "device": "0x9a49"})[0] == []

@@ -17,7 +17,7 @@ def install():
         weight.new_empty(len(weight), weight.shape[1] // 2),
         weight.new_empty(len(weight), weight.shape[1] // 8, dtype=torch.uint8),
     )
-    import_module("infersweep.recipes.convert")._require_cutlass = lambda: None
+    import_module("infersweep.recipes.convert")._require_library = lambda op, name: None
 
     import_module(f"{WORKFLOWS}.float8.float8_tensor").blockwise_fp8_gemm = product("stand_in::blockwise_fp8_gemm")
     import_module("torchao.prototype.mx_formats.mx_tensor").triton_to_mxfp8_dim0 = mxfp8_rows

@@ -6,10 +6,12 @@ import pytest
 import torch
 import transformers
 from boards import QUANTIZATION
-from support import read_table, run_inline
+from every_study import whole_config
+from support import measure, read_table, run_inline
 
 from infersweep.measuring.devices import Device
-from infersweep.studies.generate import meters, quality
+from infersweep.models import quality
+from infersweep.studies.generate import meters
 from infersweep.studies.generate.speed import Generations
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -148,6 +150,9 @@ def test_a_static_recipe_is_calibrated_for_a_whole_model(tmp_path, llama):
 
 @pytest.mark.gpu
 def test_a_gpu_reports_its_allocators_peak(tmp_path):
-    (row,) = generate(tmp_path, SMOL, device="cuda", recipes=["int8wo"], dtype="bfloat16")
+    """In a worker: a CUDA context in pytest's own process would be another user of the GPU in later tests."""
+    (entry,) = whole_config(tmp_path)["generate"]
+    entry |= {"model": str(tmp_path / "model"), "device": "cuda", "dtype": "bfloat16"}
+    (row,) = measure(tmp_path, {"generate": [entry]}, "--no-plots", study="generate")
     assert row["memory_kind"] == "allocator peak"
     assert int(row["weight_bytes"]) < 1e6 * float(row["peak_memory_mb"]) < 1e9

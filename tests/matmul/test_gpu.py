@@ -1,15 +1,14 @@
 """Run these on a machine with an NVIDIA GPU: pytest -m gpu"""
 
 import pytest
-import torch
 import yaml
 from support import ROOT, infersweep, matmul_config, measure
 
-from infersweep.doctor.checks import all_checks
+from infersweep.doctor.checks import one_recipe_of_each_kind
 
 pytestmark = pytest.mark.gpu
 
-RECIPES = [check.recipe for check in all_checks() if check.title == check.recipe]
+RECIPES = one_recipe_of_each_kind()
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -25,8 +24,10 @@ def test_every_recipe_runs_or_is_skipped(tmp_path, compiled):
     assert all(row["kernels"] and row["driver"] for row in good)
 
 
-def test_the_doctor_passes(tmp_path):
-    assert "fit to measure on" in infersweep(tmp_path, "doctor", "--device", "cuda")
+def test_the_doctor_passes_and_our_time_is_within_5_percent_of_do_benchs(tmp_path):
+    printed = infersweep(tmp_path, "doctor", "--device", "cuda")
+    assert "fit to measure on" in printed
+    assert "pass  timer " in printed
 
 
 def test_a_cut_down_h100_example_runs(tmp_path):
@@ -42,16 +43,6 @@ def test_training_and_both_profilers_run(tmp_path):
     for row in measure(tmp_path, config, "--no-plots"):
         assert (tmp_path / "results" / row["memory_visualization_path"]).exists()
         assert int(row["peak_memory_bytes"]) >= 1024 * 1024 * 2  # The weight's gradient.
-
-
-def test_the_time_agrees_with_tritons_do_bench(tmp_path):
-    from triton.testing import do_bench
-
-    config = matmul_config(["baseline"], [[4096, 4096, 4096]], {"timing": {}}, device="cuda:0")
-    (row,) = measure(tmp_path, config, "--no-plots")
-    rows, weight = torch.randn(2, 4096, 4096, dtype=torch.bfloat16, device="cuda:0")
-    peer_ms = do_bench(lambda: rows @ weight.t(), warmup=250, rep=500, return_mode="median")
-    assert float(row["time_ms"]) == pytest.approx(peer_ms, rel=0.05)
 
 
 def test_sparse_kernels_take_a_blocks_three_dimensional_input(tmp_path):

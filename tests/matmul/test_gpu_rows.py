@@ -57,7 +57,7 @@ def test_a_graph_replay_says_so_and_is_compared_with_no_eager_row(tmp_path):
     assert {row["quantization"]: row["verdict"] for row in ranked} == {
         "int8wo": "best",
         "baseline": "behind",
-        "int8dq": "only one",
+        "int8dq": "not ranked",
     }
 
 

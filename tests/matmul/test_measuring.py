@@ -242,7 +242,7 @@ def test_model_types_are_compared_on_the_same_shape_and_recipe(folder):
 
 def test_overlapping_intervals_tie_and_emulated_timings_are_not_ranked():
     def row(recipe, speedup, kind="measured"):
-        fixed = dict.fromkeys(comparisons.columns("recipe"))
+        fixed = dict.fromkeys(comparisons.columns("recipe"), "")
         figures = {"speedup": speedup, "speedup_low": speedup - 0.1, "speedup_high": speedup + 0.1}
         return fixed | figures | {"quantization": recipe, "record": recipe, "status": "ok", "kind": kind}
 

@@ -227,6 +227,10 @@ def test_another_process_on_the_gpu_is_a_note(nvml):
     assert conditions_on_a_gpu().notes()[0].startswith("Another process was using this GPU")
 
 
+def test_a_list_of_processes_without_our_own_says_nothing(nvml):
+    assert conditions_on_a_gpu().other_gpu_processes is None
+
+
 def test_a_free_gpu_is_taken_before_one_that_someone_else_uses(two_gpus, nvml):
     nvml["GPU-id0"].append(4_000_002)
     with torch_devices.leased_device("cuda") as device:

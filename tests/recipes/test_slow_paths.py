@@ -19,7 +19,7 @@ def use(name, sm, rows, is_compiled, dtype="bfloat16"):
 @pytest.mark.parametrize(
     ("slow", "cure", "fast"),
     [
-        (("int8dq", 90, 256, False), "Compile it", ("int8dq", 90, 256, True)),
+        (("int8dq", 90, 256, False), "can time it compiled", ("int8dq", 90, 256, True)),
         (("int8dq", 90, 16, False), "multiplies in float32", ("int8dq", None, 16, False)),
         (("int4wo-128", 90, 256, True), "use float8dq-int4", ("int4wo-128", 90, 1, True)),
         (("int4wo-128", 100, 256, True), "use nvfp4", ("int4wo-128", None, 256, True)),
@@ -39,6 +39,12 @@ def test_pypis_empty_mslk_does_not_count(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(CaseSkipped, match="The mslk on PyPI is empty"):
         use("float8dq-int4", 90, 1, False)
+
+
+def test_with_mslk_rowwise_float8_is_named_as_its_kernel(tmp_path, monkeypatch):
+    (tmp_path / "mslk.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert [use("float8dq-row", sm, 1, True).kernel.name for sm in (89, 90)] == ["float8-row", "float8-row-mslk"]
 
 
 def test_compiled_int8_for_few_rows_needs_autotuning_on_a_large_card():

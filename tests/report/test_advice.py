@@ -8,7 +8,7 @@ from support import read_table
 
 from infersweep.advice.config import Advise
 from infersweep.advice.table import advise
-from infersweep.studies.matmul.rows import MatmulRow
+from infersweep.studies.handover import MatmulRow
 from infersweep.studies.serving.rows import ServingRow
 
 WORKLOAD = {"isl": 1950, "osl": 101, "ttft_ms": 300, "itl_ms": 30, "requests_per_s": 20}
@@ -17,7 +17,7 @@ WORKLOAD = {"isl": 1950, "osl": 101, "ttft_ms": 300, "itl_ms": 30, "requests_per
 def answers(folder, study, rows, **wanted):
     serving = [ServingRow(**row) for row in rows if study == "serving"]
     matmul = [MatmulRow(**row) for row in rows if study == "matmul"]
-    advise(Advise(**wanted), serving, matmul, folder)
+    advise(Advise(**wanted), lambda study: {"serving": serving, "matmul": matmul}.get(study, []), folder)
     return read_table(folder / "tables/advice.csv")
 
 

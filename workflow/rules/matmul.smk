@@ -28,6 +28,7 @@ rule matmul_table:
         by_shape=update(OUT / "tables/matmul_by_shape.csv"),
         by_recipe=update(OUT / "tables/matmul_by_recipe.csv"),
         by_model_type=update(OUT / "tables/matmul_by_model_type.csv"),
+        rows=update(OUT / "jobs/matmul/rows.jsonl"),
         manifest=update(OUT / "jobs/matmul/table.manifest"),
     log:
         OUT / "logs/matmul_table.log",

@@ -9,12 +9,12 @@ class Answer:
     study: str
     name: str
     shape: str = ""
-    question: Literal["max_isl", "max_concurrency", "gpus", "recipe"]
+    question: Literal["max_isl", "max_concurrency", "gpus", "recipe", "model"]
     answer: int | str
     """A figure or a recipe; else `none` (nothing meets the limits), `unknown` or `no clear winner`."""
     low: float | None = None
     high: float | None = None
-    """The answer at the ends of the timings' intervals. For a recipe, the interval of its speed-up."""
+    """The answer at the ends of the timings' intervals. A recipe has its speed-up's, and a model its KL's."""
     limited_by: str = ""
     kind: str = ""
     finding: str

@@ -22,6 +22,8 @@ class Advise(Section):
     """The load to size for."""
     min_sqnr_db: float | None = None
     """The lowest acceptable accuracy of a matmul recipe. Default: any."""
+    max_kl: Positive | None = None
+    """The most KL for a whole model. It picks one of the quantize study's plans, or of the generate study's rows."""
 
     @model_validator(mode="after")
     def _describes_its_workload(self) -> Self:

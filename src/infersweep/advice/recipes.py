@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from infersweep.advice.answers import Answer
-from infersweep.studies.matmul.rows import MatmulRow
+from infersweep.studies.handover import MatmulRow
+from infersweep.studies.matmul.labels import shared_execution
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,7 @@ class _Option:
 def best_recipe(rows: Sequence[MatmulRow], min_sqnr_db: float | None) -> Answer:
     """By speed-up, since each row was timed beside the same baseline. The baseline is always an option."""
     first = rows[0]
-    # A row that could not be a graph has another baseline than those that are.
-    mode = max((row.execution for row in rows), key=lambda execution: execution.endswith("replay"))
+    mode = shared_execution(row.execution for row in rows)
     shape = f"{first.shape_name} {first.m}x{first.k}x{first.n} {mode}"
     excluded = {row.recipe: why for row in rows if (why := _objection(row, mode, min_sqnr_db))}
     options = [

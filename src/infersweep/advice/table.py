@@ -1,31 +1,47 @@
-"""tables/advice.csv: decisions from the serving and matmul studies' rows."""
+"""tables/advice.csv: decisions from the studies' rows."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
+from typing import Any
 
 from infersweep.advice.answers import Answer
 from infersweep.advice.config import Advise
 from infersweep.advice.deployments import size_deployment
+from infersweep.advice.models import best_plan, best_whole_recipe
 from infersweep.advice.recipes import best_recipe
 from infersweep.outputs.tables import write_table
 from infersweep.records.results import by_entry
-from infersweep.studies.matmul.rows import MatmulRow
-from infersweep.studies.serving.rows import ServingRow
+from infersweep.studies.handover import GenerateRow, MatmulRow
+from infersweep.studies.quantize.rows import QuantizeRow
 
 _SHOWN_SHAPES = 6
 
 
-def advise(wanted: Advise, serving: Sequence[ServingRow], matmul: Sequence[MatmulRow], output_dir: Path) -> list[str]:
-    """Writes the table, and gives its gist in sentences."""
-    sizes = [each for own in by_entry(serving).values() for each in size_deployment(own, wanted)]
+def advise(wanted: Advise, rows_of: Callable[[str], Sequence[Any]], output_dir: Path) -> list[str]:
+    """Writes the table, and gives its gist in sentences. `rows_of` gives a study's rows."""
+    matmul: Sequence[MatmulRow] = rows_of("matmul")
+    answers = [each for own in by_entry(rows_of("serving")).values() for each in size_deployment(own, wanted)]
+    answers += _for_whole_models(wanted.max_kl, rows_of("quantize"), rows_of("generate")) if wanted.max_kl else []
     shapes: defaultdict[object, list[MatmulRow]] = defaultdict(list)
     for row in (row for row in matmul if row.m):
         shapes[row.name, row.shape_name, row.m, row.k, row.n, row.compiled].append(row)
     recipes = [best_recipe(own, wanted.min_sqnr_db) for own in shapes.values()]
-    write_table(output_dir / "tables/advice.csv", [each.name for each in fields(Answer)], map(asdict, sizes + recipes))
-    lines = [each.finding for each in sizes + recipes[:_SHOWN_SHAPES]]
+    write_table(
+        output_dir / "tables/advice.csv", [each.name for each in fields(Answer)], map(asdict, answers + recipes)
+    )
+    lines = [each.finding for each in answers + recipes[:_SHOWN_SHAPES]]
     if len(recipes) > _SHOWN_SHAPES:
         lines.append(f"tables/advice.csv has {len(recipes) - _SHOWN_SHAPES:,} more shapes.")
     return lines
+
+
+def _for_whole_models(max_kl: float, plans: Sequence[QuantizeRow], runs: Sequence[GenerateRow]) -> list[Answer]:
+    """A model that was searched gets that answer alone."""
+    plans = [row for row in plans if row.status == "ok"]
+    runs = [row for row in runs if row.status == "ok" and row.model not in {each.model for each in plans}]
+    return [
+        *(best_plan(own, max_kl) for own in by_entry(plans).values()),
+        *(best_whole_recipe(own, max_kl) for own in by_entry(runs).values()),
+    ]

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from infersweep.recipes.kernels import KERNELS
 from infersweep.recipes.names import FORMS, parse_recipe
 from infersweep.records.record import Outcome
 
 Topic = Literal["versions", "device", "other users", "noise", "timer", "published time", "recipe"]
-Status = Literal["pass", "warn", "FAIL", "skip"]
+Status = Literal["pass", "warn", "FAIL", "skip", "open"]
+"""`open` is for a check that did not run, or could not tell."""
 
 _SPARSE = (("baseline", "2:4"), ("float8dq-row", "2:4"), ("baseline", "block"))
 _TRAINED = ("float8dq-tensor", "float8dq-row", "rowwise_with_gw_hp", "mxfp8")
@@ -26,8 +28,8 @@ class Check:
 
     @property
     def title(self) -> str:
-        words = [self.recipe or self.topic, self.sparsity, "training" * self.is_training, "compiled" * self.is_compiled]
-        return ", ".join(filter(None, words))
+        mode = "training" if self.is_training else "compiled" if self.is_compiled else None
+        return ", ".join(filter(None, [self.recipe or self.topic, self.sparsity, mode]))
 
 
 @dataclass(frozen=True)
@@ -41,25 +43,32 @@ class Finding:
     def of(cls, check: Check, outcome: Outcome) -> "Finding":
         if outcome.status != "ok":
             return cls(check, "skip" if outcome.status == "skipped" else "FAIL", outcome.reason)
-        return cls(check, "warn" if outcome.notes else "pass", " ".join([outcome.details["seen"], *outcome.notes]))
+        status: Status = "open" if outcome.details.get("is_open") else "warn" if outcome.notes else "pass"
+        return cls(check, status, " ".join([outcome.details["seen"], *outcome.notes]))
 
 
 def seen(text: str, *warnings: str) -> Outcome:
     return Outcome(details={"seen": text}, notes=list(warnings))
 
 
+def undecided(text: str, cure: str) -> Outcome:
+    return Outcome(details={"seen": text, "is_open": True}, notes=[cure])
+
+
 def all_checks() -> Iterator[Check]:
     topics: tuple[Topic, ...] = ("versions", "device", "other users", "noise", "timer", "published time")
     yield from map(Check, topics)
-    yield from (Check("recipe", name) for name in _one_recipe_of_each_kind())
+    yield from (Check("recipe", name) for name in one_recipe_of_each_kind())
     yield from (Check("recipe", name, sparsity) for name, sparsity in _SPARSE)
     yield from (Check("recipe", name, is_training=True) for name in _TRAINED)
     yield from (Check("recipe", name, is_compiled=True) for name in _COMPILED)
 
 
-def _one_recipe_of_each_kind() -> list[str]:
+def one_recipe_of_each_kind() -> list[str]:
+    """Of those for inference."""
+    families = {kernel.family for kernel in KERNELS if not kernel.training}
     kinds: dict[object, str] = {}
-    for name in (name for form in FORMS if not form.successor for name in form.examples):
-        recipe = parse_recipe(name)
-        kinds.setdefault((recipe.family, recipe.variant, bool(recipe.group)), name)
-    return [name for name in kinds.values() if name not in ("float8dq", "rowwise_with_gw_hp")]
+    for recipe in (parse_recipe(name) for form in FORMS if not form.successor for name in form.examples):
+        if recipe.family in families:
+            kinds.setdefault((recipe.family, recipe.variant, bool(recipe.group)), recipe.name)
+    return list(kinds.values())

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from infersweep.doctor import report
-from infersweep.doctor.checks import all_checks
+from infersweep.doctor.checks import Finding, all_checks
 from infersweep.doctor.visit import CheckRunner, examine
 from infersweep.errors import InputError
 from infersweep.measuring.devices import check_request
@@ -19,14 +19,21 @@ def run_doctor(device: str, folder: Path, say: Callable[[str], None]) -> bool:
         check_request(device)
     except ValueError as error:
         raise InputError(f"--device: {error}.") from None
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # There, so that a read-only folder fails at once.
-        log, findings = Path(scratch, "log"), []
-        for finding in examine(all_checks(), device, log, CheckRunner()):
-            findings.append(finding)
-            say(report.line(finding, log))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"--out: cannot write to {folder}: {error.strerror}.") from None
+    with tempfile.TemporaryDirectory() as scratch:
+        log, findings, checks = Path(scratch, "log"), [], list(all_checks())
+        try:
+            for finding in examine(checks, device, log, CheckRunner()):
+                findings.append(finding)
+                say(report.line(finding, log))
+        except KeyboardInterrupt:  # The user may be ending a hang, which is worth a report.
+            findings += (Finding(check, "open", "Interrupted.") for check in checks[len(findings) :])
         now = datetime.now(UTC)
         path = folder / f"infersweep-doctor-{now:%Y%m%d-%H%M%S}.txt"
         write_atomically(path, report.file_text(findings, log, now))
     say(f"\n{report.verdict(findings)}\nAttach {path} to a bug report. It has no secrets, user names or paths.")
-    return all(finding.status != "FAIL" for finding in findings)
+    return all(finding.status not in ("FAIL", "open") for finding in findings)

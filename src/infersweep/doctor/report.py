@@ -29,8 +29,12 @@ def line(finding: Finding, log: Path) -> str:
 def verdict(findings: Sequence[Finding]) -> str:
     counts = Counter(finding.status for finding in findings)
     tally = f"{counts['pass']} passed, {counted(counts['warn'], 'warning')}, {counts['skip']} skipped"
+    if still_open := [finding.check.title for finding in findings if finding.status == "open"]:
+        tally += f", {len(still_open)} open"
     if failed := [finding.check.title for finding in findings if finding.status == "FAIL"]:
         return f"{len(failed)} failed ({'; '.join(failed)}), {tally}. Each line above has its cure."
+    if still_open:
+        return f"It is not known whether this machine is fit to measure on: {tally}. Run again when it is idle."
     return f"This machine is fit to measure on: {tally}."
 
 

@@ -7,34 +7,33 @@ import torch
 
 from infersweep.doctor import setup
 from infersweep.doctor.checks import Check
-from infersweep.errors import CaseFailed
+from infersweep.errors import CaseFailed, CaseSkipped
 from infersweep.execution.worker import RunCase
 from infersweep.measuring.devices import Device
-from infersweep.measuring.torch_devices import leased_device, matching_devices, use_threads
+from infersweep.measuring.torch_devices import leased_device, use_threads
 from infersweep.records.record import Outcome
 
 
 @contextmanager
 def open_session(request: str) -> Iterator[RunCase[Check]]:
-    try:
-        matching_devices(request)
-        usable = request
-    except CaseFailed:
-        usable = "cpu"  # The check of the device says why.
-    with leased_device(usable) as device, torch.no_grad():
+    trouble = setup.trouble_with(request)
+    with leased_device("cpu" if trouble else request) as device, torch.no_grad():
         use_threads(device)
-        yield lambda check, folder: _run(check, device, request)
+        yield lambda check, folder: _run(check, device, trouble)
 
 
-def _run(check: Check, device: Device, request: str) -> Outcome:
+def _run(check: Check, device: Device, trouble: str) -> Outcome:
     match check.topic:
         case "versions":
             return setup.versions(device)
         case "device":
-            return setup.usable_device(device, request)
+            if trouble:
+                raise CaseFailed(f"{trouble} The other checks run on the CPU.")
+            return setup.described(device)
         case "other users":
             return setup.other_users(device)
-    # These import torchao. If that is broken, the checks above can still say so.
+    if setup.torchao_error():
+        raise CaseSkipped("It needs torchao. See versions.")
     from infersweep.doctor import recipes, timing
 
     if check.topic == "recipe":

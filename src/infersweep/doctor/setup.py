@@ -1,7 +1,11 @@
 """Checks of the installation, the driver and the device's other users."""
 
+import functools
+import importlib
+import os
 import platform
 import re
+import shutil
 import time
 
 import torch
@@ -20,6 +24,7 @@ from infersweep.studies.matmul.cases import can_build_kernels
 _OLDEST_TORCH, _TORCHAO = (2, 11), (0, 18)
 # By CUDA's major version: the oldest driver, and the oldest compute capability that torch's builds have.
 _NEEDS_OF_CUDA = {12: (525, 50), 13: (580, 75)}
+_OLDEST_CUDA_FOR_BLACKWELL = (12, 8)
 _OLDER_BUILD = "install torch's CUDA 12.6 build, as docs/gpu.md describes"
 _WATCH_S = 1.0
 
@@ -32,6 +37,10 @@ def versions(device: Device) -> Outcome:
         cures.append("torch is too old. Install 2.11 or newer.")
     if _release(version_of("torchao") or "") != _TORCHAO:
         cures.append("The recipes are written for torchao 0.18. Run: pip install 'torchao==0.18.*'")
+    elif torchao_error():
+        cures.append(
+            f"torchao cannot be imported ({torchao_error()}). Install it, and mslk if you use it, for this torch."
+        )
     if cures:
         raise CaseFailed(" ".join([found, *cures]))
     if not can_build_kernels():
@@ -41,15 +50,31 @@ def versions(device: Device) -> Outcome:
     return seen(found, *cures)
 
 
-def usable_device(device: Device, request: str) -> Outcome:
-    """`device` is the one that the other checks use: the CPU, if the one that was asked for cannot be had."""
-    driver = nvidia_driver() if request.startswith(("auto", "cuda")) else ""
-    if cure := driver and driver_cure(driver, torch.version.cuda, device.sm):
-        raise CaseFailed(f"{', '.join(gpu_names()[:1])} with driver {driver}. {cure}")
+@functools.cache
+def torchao_error() -> str:
     try:
-        matching_devices(request)
-    except CaseFailed as refusal:
-        raise CaseFailed(f"{refusal} The other checks ran on the CPU.") from None
+        importlib.import_module("torchao.quantization")
+    except Exception as error:  # It runs its libraries' and mslk's code, which can raise anything.
+        return f"{type(error).__name__}: {error}"
+    return ""
+
+
+def trouble_with(request: str) -> str:
+    """Why the device that was asked for cannot be used, with the cure. Empty if it can."""
+    wants_nvidia = request.startswith("cuda") or (request == "auto" and os.environ.get("CUDA_VISIBLE_DEVICES") != "")
+    driver = nvidia_driver() if wants_nvidia else ""
+    if wants_nvidia and shutil.which("nvidia-smi") and not driver and not torch.cuda.is_available():
+        return "nvidia-smi is installed, and fails. Run it to see why: a driver that was upgraded needs a reboot."
+    try:
+        sm, refusal = matching_devices(request)[0].sm, ""
+    except CaseFailed as error:
+        sm, refusal = None, str(error)
+    if cure := driver and gpu_names() and driver_cure(driver, torch.version.cuda, sm):
+        return f"{gpu_names()[0]} with driver {driver}. {cure}"
+    return refusal
+
+
+def described(device: Device) -> Outcome:
     if device.type == "cpu":
         return seen(f"{this_host().model_copy(update={'gpus': []})}, with {torch.backends.cpu.get_cpu_capability()}.")
     torch.ones(8, device=str(device)).sum().item()  # It fails if this torch has no code for the card.
@@ -57,7 +82,7 @@ def usable_device(device: Device, request: str) -> Outcome:
         return seen(f"{device.name} ({device}).")
     return seen(
         f"{device.name} ({device}), compute capability {device.sm / 10:.1f}, {device.multiprocessors} SMs, "
-        f"driver {driver or 'unknown'}, CUDA {torch.version.cuda}."
+        f"driver {nvidia_driver() or 'unknown'}, CUDA {torch.version.cuda}."
     )
 
 
@@ -68,12 +93,14 @@ def driver_cure(driver: str, cuda: str | None, sm: int | None) -> str:
     oldest_driver, oldest_sm = _NEEDS_OF_CUDA.get(_release(cuda)[0], (0, 0))
     # With NVIDIA's forward-compatibility package an older driver serves too, and torch then finds the card.
     if sm is None and _release(driver)[0] < oldest_driver:
-        is_usable = _release(driver)[0] >= _NEEDS_OF_CUDA[12][0]
-        return f"CUDA {cuda} needs driver {oldest_driver} or newer. Upgrade it{f', or {_OLDER_BUILD}' * is_usable}."
+        alternative = f", or {_OLDER_BUILD}" if _release(driver)[0] >= _NEEDS_OF_CUDA[12][0] else ""
+        return f"CUDA {cuda} needs driver {oldest_driver} or newer. Upgrade it{alternative}."
     if sm and sm < oldest_sm:
         return (
             f"CUDA {cuda} needs compute capability {oldest_sm / 10}, and this is {sm / 10}. To use it, {_OLDER_BUILD}."
         )
+    if sm and sm >= 100 and _release(cuda) < _OLDEST_CUDA_FOR_BLACKWELL:
+        return f"CUDA {cuda} has no code for this card. Install the pinned torch, and driver 580 or newer."
     return ""
 
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 import torch
 from torch.utils import benchmark
 
-from infersweep.doctor.checks import Check, seen
+from infersweep.doctor.checks import Check, seen, undecided
 from infersweep.doctor.recipes import spec_for
 from infersweep.errors import CaseFailed, CaseSkipped
 from infersweep.execution.host import is_installed
+from infersweep.measuring.conditions import watch_conditions
 from infersweep.measuring.devices import Device
 from infersweep.measuring.stats import median_of, median_of_series
 from infersweep.measuring.timers import Call, timer_for
@@ -31,7 +32,7 @@ PUBLISHED_US = {
 }
 _K, _N = 4096, 6144
 _PUBLISHED_MARGIN = 0.25
-_NOISE_MARGIN, _LOOSE = 0.03, 0.1
+_NOISE_MARGIN, _LOOSE, _VERY_LOOSE = 0.03, 0.1, 0.5
 _TIMER_MARGIN = 0.05
 _ROUNDS, _ROUND_S = 11, 0.15
 
@@ -46,7 +47,7 @@ def noise(device: Device) -> Outcome:
     if ratio.low > 1 + _NOISE_MARGIN or ratio.high < 1 - _NOISE_MARGIN:
         raise CaseFailed(f"{found} It should be 1, so speed-ups are biased here. Run again when idle, then report it.")
     if ratio.relative_error > _LOOSE:
-        return seen(found, "That is loose. Stop other work, or raise timing.max_time_s.")
+        return undecided(found, "That is loose. Stop other work, or raise timing.max_time_s.")
     return seen(found)
 
 
@@ -60,9 +61,10 @@ def timer(device: Device) -> Outcome:
     spec = replace(spec, max_time_s=_ROUND_S, cuda_graphs="never")
     spec = spec if is_cuda else replace(spec, dtype="float32", cache="warm")
     workload, ratios = Workload(spec, device), []
-    for _ in range(_ROUNDS):
-        ours_s = _time_s(spec, workload, device)
-        ratios.append(ours_s / (_do_bench_s if is_cuda else _torch_timer_s)(workload.call(workload.model)))
+    with watch_conditions(device) as conditions:
+        for _ in range(_ROUNDS):
+            ours_s = _time_s(spec, workload, device)
+            ratios.append(ours_s / (_do_bench_s if is_cuda else _torch_timer_s)(workload.call(workload.model)))
     ratio, peer = median_of(ratios), "triton's do_bench" if is_cuda else "torch.utils.benchmark"
     found = (
         f"Our time is {ratio.value:.3f}x that of {peer} ({ratio.low:.3f} to {ratio.high:.3f}), "
@@ -70,9 +72,15 @@ def timer(device: Device) -> Outcome:
     )
     if ratio.low > 1 + _TIMER_MARGIN or ratio.high < 1 - _TIMER_MARGIN:
         raise CaseFailed(f"{found} They should agree within 5%. Trust no time from this machine, and report it.")
-    if abs(ratio.value - 1) > _TIMER_MARGIN:
-        return seen(found, "The machine is too noisy to show that they agree within 5%. Run again when it is idle.")
-    return seen(found)
+    if abs(ratio.value - 1) > _TIMER_MARGIN or ratio.relative_error > _VERY_LOOSE:
+        return undecided(
+            found, "The machine is too noisy to show that they agree within 5%. Run again when it is idle."
+        )
+    # Any large card meets its power cap in so long a product. The other causes are faults.
+    if throttles := sorted(conditions.throttles - {"power cap"}):
+        slowest = f"{', '.join(throttles)}, down to {min(conditions.sm_mhz)} MHz"
+        return seen(found, f"The GPU throttled meanwhile ({slowest}). Check its cooling and its power supply.")
+    return seen(found + (f" The SM clock was at least {min(conditions.sm_mhz)} MHz." if conditions.sm_mhz else ""))
 
 
 def published_time(device: Device) -> Outcome:

@@ -1,6 +1,5 @@
 """Times a few real layers with random weights, and projects the whole model from them."""
 
-import copy
 import inspect
 import statistics
 import time
@@ -19,6 +18,7 @@ from infersweep.measuring.devices import Device
 from infersweep.measuring.stats import median_metric
 from infersweep.measuring.timers import Call, HostTimer
 from infersweep.measuring.torch_devices import free_memory_bytes, use_threads
+from infersweep.models.branching import branch_of
 from infersweep.models.loading import load_inventory
 from infersweep.models.skeleton import TOKEN_IDS, build_skeleton
 from infersweep.recipes.kernels import choose_kernel
@@ -83,7 +83,7 @@ class Layers:
         cache.reorder_cache(torch.zeros(concurrency, dtype=torch.long, device=str(self._device)))
         name = next(key for key in ("cache", "past_key_values", "cache_params") if key in self._arguments)
         samples_ms, kind, notes = self._sample(
-            lambda: partial(self._forward, concurrency, 1, **{name: _branch_of(cache)}), rows=concurrency
+            lambda: partial(self._forward, concurrency, 1, **{name: branch_of(cache)}), rows=concurrency
         )
         details = self._details | {"samples": len(samples_ms)}
         outcome = decode_outcome(median_metric(samples_ms, "ms"), context, concurrency, details, notes, kind)
@@ -128,15 +128,3 @@ class Layers:
 
         module.register_forward_pre_hook(start)
         module.register_forward_hook(stop)
-
-
-def _branch_of(cache: Any) -> Any:
-    """One that shares its tensors, and grows without it. So every sample has the same length.
-
-    cuDNN's attention makes a plan for each new length, which takes far longer than a step.
-    """
-    branch = copy.copy(cache)
-    for name, part in vars(cache).items():
-        if isinstance(part, list):
-            setattr(branch, name, [each if isinstance(each, torch.Tensor) else copy.copy(each) for each in part])
-    return branch

@@ -10,6 +10,7 @@ from pathlib import Path
 from infersweep.execution.system import command_output, system_file
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
+NVIDIA_CARDS = Path("/proc/driver/nvidia/gpus")
 # By PCI vendor: the maker, and the mark in the version of a torch that is built for it.
 _OTHER_MAKERS = {"0x1002": ("AMD", "+rocm"), "0x8086": ("Intel", "+xpu")}
 _DISPLAY_CLASS = "0x03"
@@ -25,8 +26,12 @@ def gpu_names() -> list[str]:
 
 def gpu_identity() -> list[str]:
     """What a timing on `cuda` or `cuda:N` depends on. Among unlike cards, that includes which is which."""
-    names = gpu_names()
-    if len(set(names)) <= 1:
+    if not (names := gpu_names()):
+        # CUDA may work where nvidia-smi is absent or broken. The driver's own files still name the cards.
+        cards = (system_file(path) for path in sorted(NVIDIA_CARDS.glob("*/information")))
+        is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+        return [] if is_hidden else [card.partition("\n")[0] for card in cards]
+    if len(set(names)) == 1:
         return names[:1]
     return [*names, *(os.environ.get(name, "") for name in ("CUDA_DEVICE_ORDER", *_CHOOSING_VARIABLES))]
 

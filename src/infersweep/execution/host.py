@@ -31,8 +31,7 @@ def hardware_behind(device: str | None) -> str:
     if device is None:
         return "any"
     host = this_host()
-    is_on_gpu = device != "cpu" and host.gpus
-    return digest([host.cpu, gpu_identity() if is_on_gpu else host.cores])[:8]
+    return digest([host.cpu, (device != "cpu" and gpu_identity()) or host.cores])[:8]
 
 
 def is_on_cpu(device: str) -> bool:

@@ -28,7 +28,9 @@ SpecT = TypeVar("SpecT")
 RunCase = Callable[[SpecT, Path], Outcome]
 """Runs the case that has this spec. It may save files in the folder, which it must create itself."""
 
-_EXTRA_OF_MODULE = {"torch": "torch", "torchao": "torch", "transformers": "torch", "aiconfigurator": "aiconfigurator"}
+_EXTRA_OF_MODULE = dict.fromkeys(("torch", "torchao", "transformers", "compressed_tensors"), "torch") | {
+    "aiconfigurator": "aiconfigurator"
+}
 
 
 @dataclass(frozen=True, kw_only=True)

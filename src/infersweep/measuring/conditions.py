@@ -98,8 +98,8 @@ def _poll(device: Device, conditions: Conditions, stop: threading.Event) -> None
 
 def _count_others(device: Device, conditions: Conditions) -> None:
     with suppress(nvml.NvmlUnavailable):  # Some containers may read the clocks but not the processes.
-        count = nvml.other_processes(device, has_context=True)
-        conditions.other_gpu_processes = max(count, conditions.other_gpu_processes or 0)
+        if count := nvml.process_count(device):  # A list without this process shows nothing.
+            conditions.other_gpu_processes = max(count - 1, conditions.other_gpu_processes or 0)
 
 
 def _read_clocks(handles: nvml.Handles, conditions: Conditions) -> None:

@@ -1,6 +1,5 @@
 """What NVIDIA's management library tells of one GPU."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -39,18 +38,19 @@ def reading(device: Device) -> Iterator[Handles]:
         raise NvmlUnavailable(f"NVML says '{error}'") from None
 
 
-def other_processes(device: Device, has_context: bool) -> int:
-    """How many others compute on the GPU. `has_context` says whether this process has used it yet."""
+def process_count(device: Device) -> int:
+    """Those that compute on the GPU, with this one once it has used it. A sandbox may hide them all.
+
+    They are counted and not told apart, since a container sees the host's process ids.
+    """
     with reading(device) as nvml:
-        pids = {each.pid for each in nvml.library.nvmlDeviceGetComputeRunningProcesses(nvml.own)}
-    # In a container NVML gives the host's process ids, so ours cannot be told by its number.
-    return max(0, len(pids) - 1) if has_context else len(pids - {os.getpid()})
+        return len(nvml.library.nvmlDeviceGetComputeRunningProcesses(nvml.own))
 
 
 def is_in_use(device: Device) -> bool:
-    """By another process. False where that cannot be told."""
+    """Before this process has used it. False where that cannot be told."""
     with suppress(NvmlUnavailable):
-        return device.sm is not None and other_processes(device, has_context=False) > 0
+        return device.sm is not None and process_count(device) > 0
     return False
 
 

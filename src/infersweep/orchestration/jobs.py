@@ -116,8 +116,7 @@ def _decide(job: ReportJob, overview: Overview, draft: Path) -> None:
     if job.advise:
         from infersweep.advice.table import advise  # It needs NumPy, which planning does without.
 
-        serving, matmul = (overview.rows_of(study) for study in ("serving", "matmul"))
-        overview.findings["advice"] = advise(job.advise, serving, matmul, draft)
+        overview.findings["advice"] = advise(job.advise, overview.rows_of, draft)
     if job.compare:
         found = compare(job.compare, draft / "results.csv", job.output_dir)
         found.write(draft)

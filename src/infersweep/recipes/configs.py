@@ -113,6 +113,7 @@ _BUILDERS: dict[str, Callable[[Kernel, Recipe], Any]] = {
     "float8-block": _float8([ao.PerBlock([1, 128]), ao.PerBlock([128, 128])], Float8PackingFormat.PLAIN),
     "float8-weight": lambda kernel, recipe: ao.Float8WeightOnlyConfig(),
     "float8-row": _float8(ao.PerRow(), Float8PackingFormat.PLAIN),
+    "float8-row-mslk": _float8(ao.PerRow(), Float8PackingFormat.PLAIN),
     "float8-tensor": _float8(ao.PerTensor(), Float8PackingFormat.PLAIN),
     "float8-row-cutlass-sparse": _float8(ao.PerRow(), Float8PackingFormat.SPARSE_2D_DATA_2D_METADATA),
     "float8-tensor-hipsparselt": _float8(ao.PerTensor(), Float8PackingFormat.SPARSE_1D_DATA_1D_METADATA),

@@ -1,6 +1,7 @@
 """Applies a recipe to a model's linear layers, and proves that it took effect."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -47,7 +48,7 @@ def convert_(
             layer.weight = nn.Parameter(_to_sparse(layer.weight.detach(), kernel, sparsity), requires_grad=False)
     else:
         if kernel.name == "float8-row-cutlass-sparse":
-            _require_cutlass()
+            _require_library("torchao::to_sparse_semi_structured_cutlass_sm9x_f8", "CUTLASS")
         quantize_(model, torchao_config(kernel, recipe))
     for layer, bits in zip(linears(model), dense_bits, strict=True):
         _prove(layer, kernel, recipe, bits, density)
@@ -100,6 +101,8 @@ def _to_mx_training(model: nn.Module, kernel: Kernel) -> None:
     from torchao.prototype.moe_training.mxfp8_linear import MXFP8Linear
     from torchao.quantization.quantize_.common import KernelPreference
 
+    if not kernel.emulation:
+        _require_library("torchao::mxfp8_quantize", "MXFP8")
     preference = KernelPreference.EMULATED if kernel.emulation else KernelPreference.AUTO
     for name, layer in [(name, each) for name, each in model.named_modules() if isinstance(each, nn.Linear)]:
         converted = MXFP8Linear(layer.in_features, layer.out_features, device="meta", kernel_preference=preference)
@@ -107,9 +110,12 @@ def _to_mx_training(model: nn.Module, kernel: Kernel) -> None:
         model.set_submodule(name, converted)
 
 
-def _require_cutlass() -> None:
-    if not torch._C._dispatch_has_kernel_for_dispatch_key("torchao::to_sparse_semi_structured_cutlass_sm9x_f8", "CUDA"):
-        raise CaseFailed("torchao's CUTLASS library did not load. Install a torchao built for this torch and CUDA.")
+def _require_library(op: str, name: str) -> None:
+    """PyPI's torchao is built for CUDA 13, and with another its libraries stay unloaded."""
+    with suppress(RuntimeError):  # Without the library, the op may not even be declared.
+        if torch._C._dispatch_has_kernel_for_dispatch_key(op, "CUDA"):
+            return
+    raise CaseFailed(f"torchao's {name} library did not load. Install a torchao built for this torch and CUDA.")
 
 
 class _RowsLinear(nn.Linear):

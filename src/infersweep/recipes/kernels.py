@@ -92,6 +92,8 @@ KERNELS = (
            **_MSLK_INT4),
     Kernel("int4-xpu", "int4wo", "Int4PlainInt32Tensor", on.XPU, variants=(None,), dtypes=_HALVES),
     Kernel("float8-weight", "float8wo", "Float8Tensor", on.NOT_MPS),
+    Kernel("float8-row-mslk", "float8dq", "Float8Tensor", on.HOPPER_WITH_MSLK, variants=("row",), dtypes=_BF16,
+           k_multiple=16, n_multiple=16, arithmetic="float8"),
     Kernel("float8-row", "float8dq", "Float8Tensor", on.FLOAT8, variants=("row",), dtypes=_BF16,
            k_multiple=16, n_multiple=16, arithmetic="float8"),
     Kernel("float8-tensor", "float8dq", "Float8Tensor", on.FLOAT8, variants=(None, "tensor"),
@@ -152,7 +154,7 @@ def choose_kernel(
     candidates = _candidates(recipe, sparsity, training)
     kernel = next((each for each in candidates if each.hardware.matches(device)), None)
     if not kernel:
-        needs = ", or ".join(each.hardware.description for each in candidates)
+        needs = ", or ".join(filter(None, (each.hardware.description for each in candidates)))
         capability = f", compute capability {device.sm / 10:.1f}" if device.sm else ""
         raise CaseSkipped(f"{title} needs {needs}. This is {device} ({device.name}{capability}).")
     if dtype not in kernel.dtypes:
@@ -177,11 +179,12 @@ def require_fit(kernel: Kernel, recipe: Recipe, sparsity: Sparsity | None, weigh
     block = sparsity.block if sparsity else 0
     k_multiple, n_multiple = max(kernel.k_multiple, recipe.group or 1, block), max(kernel.n_multiple, block)
     for n, k in weights:
-        for letter, size, multiple in (
-            ("K", k, k_multiple),
-            ("N", n, n_multiple),
-            ("N x K", n * k, kernel.size_multiple),
-        ):
+        if n * k % kernel.size_multiple:
+            raise CaseSkipped(
+                f"{recipe.name} needs N x K to be a multiple of {kernel.size_multiple:,}, and {n} x {k} is not. "
+                "Choose another recipe."
+            )
+        for letter, size, multiple in (("K", k, k_multiple), ("N", n, n_multiple)):
             if size % multiple:
                 raise CaseSkipped(
                     f"The {kernel.name} kernel for {recipe.name} needs {letter} to be a multiple of {multiple}, "

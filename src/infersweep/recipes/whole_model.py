@@ -1,17 +1,19 @@
 """Applies a recipe to a language model's layers, and counts what it reached."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 from transformers.pytorch_utils import Conv1D
 
 from infersweep.errors import CaseSkipped
+from infersweep.measuring.devices import Device
 from infersweep.recipes.calibration import input_peaks
 from infersweep.recipes.convert import convert_
-from infersweep.recipes.kernels import Kernel, require_fit
-from infersweep.recipes.names import Recipe
+from infersweep.recipes.kernels import Kernel, choose_kernel, require_fit
+from infersweep.recipes.names import Recipe, parse_recipe
 
 _MOST_OF_THE_WEIGHTS = 0.9
 
@@ -65,12 +67,28 @@ def convert_layers_(
     share = sum(sizes) / total
     notes = [f"Only {len(sizes)} of {len(layers)} layers were converted. {each}" for each in refusals[:1]]
     if share < _MOST_OF_THE_WEIGHTS:
-        notes.append(f"Only {share:.0%} of the weights were converted. torchao reaches only those of linear layers.")
+        cause = "" if refusals else " torchao reaches only those of linear layers."
+        notes.append(f"Only {share:.0%} of the weights were converted.{cause}")
     return Conversion(len(sizes), len(layers), share, notes)
 
 
-def as_linear(layer: Conv1D) -> nn.Linear:
-    """GPT-2's layers keep their weight transposed, and torchao passes over them."""
-    linear = nn.Linear(layer.nx, layer.nf, device="meta")
-    linear.weight, linear.bias = nn.Parameter(layer.weight.T.contiguous(), requires_grad=False), layer.bias
+def convert_by_plan_(model: nn.Module, recipes: Mapping[str, str], device: Device, dtype: str) -> list[Kernel]:
+    """Gives the kernel of each layer that it converted. An embedding stays as it is, since a lookup takes no time."""
+    kernels = []
+    for name, recipe in ((name, parse_recipe(each)) for name, each in recipes.items()):
+        module = model.get_submodule(name)
+        if not isinstance(module, nn.Embedding) and recipe.family != "baseline":
+            layer, kernel = as_linear(module), choose_kernel(recipe, None, device, dtype)
+            require_fit(kernel, recipe, None, [(layer.out_features, layer.in_features)])
+            convert_(layer, kernel, recipe, None)
+            model.set_submodule(name, layer)
+            kernels.append(kernel)
+    return kernels
+
+
+def as_linear(layer: Any) -> nn.Linear:
+    """A plain linear layer with the same weight. GPT-2's keep theirs transposed, and torchao passes over them."""
+    weight = layer.weight.T.contiguous() if isinstance(layer, Conv1D) else layer.weight
+    linear = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
+    linear.weight, linear.bias = nn.Parameter(weight, requires_grad=False), layer.bias
     return linear

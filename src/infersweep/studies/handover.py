@@ -1,7 +1,7 @@
 """What one study hands to another. It stands here because a study never imports another."""
 
 from dataclasses import dataclass
-from math import nan
+from math import inf, nan
 from typing import Any
 
 from infersweep.footprint.sizing import Verdict
@@ -40,10 +40,44 @@ class PlannedSweep:
 
 
 @dataclass(frozen=True)
+class PlannedTimings:
+    """The matmul study's cases, before they have run."""
+
+    keys: list[str]
+
+
+@dataclass(frozen=True)
 class MixedPointsWanted:
     """Of the serving entry of this name."""
 
     name: str
+
+
+class MatmulRow(CaseRow):
+    """The row of a model whose shapes could not be listed has no shape, and `m` is 0."""
+
+    shape_name: str
+    m: int = 0
+    k: int = 0
+    n: int = 0
+    quantization: str = ""
+    sparsity: str | None = None
+    compiled: bool = False
+    execution: str = ""
+    model_type: str = ""
+    mode: str = ""
+    dtype: str = ""
+    device_name: str = ""
+    baseline_ms: float = nan
+    speedup: float = nan
+    speedup_low: float = nan
+    speedup_high: float = nan
+    sqnr_db: float = nan
+    pruning_sqnr_db: float = inf
+
+    @property
+    def recipe(self) -> str:
+        return f"{self.quantization}+{self.sparsity}" if self.sparsity else self.quantization
 
 
 class MemoryRow(CaseRow):

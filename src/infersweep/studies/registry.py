@@ -14,6 +14,7 @@ _MODULES = (
     "infersweep.studies.opdumps.study",
     "infersweep.studies.memory.study",
     "infersweep.studies.generate.study",
+    "infersweep.studies.quantize.study",
     "infersweep.studies.leaderboard.study",
 )
 

@@ -156,7 +156,7 @@ def _compressed_tensors(reading: Reading) -> FormatOf:
 
     def format_of(weight: Weight) -> Format | None:
         """A group that names a module wins over one for its whole class."""
-        if not is_convertible(weight) and weight.role != "head":
+        if not is_convertible(weight) and weight.role not in ("head", "embedding"):
             return None
         by_class = general[0] if general and is_convertible(weight) else None
         return next((found for targets, found in named if weight in targets), by_class)

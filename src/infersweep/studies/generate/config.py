@@ -18,7 +18,7 @@ class GenerateEntry(Section):
     name: Name
     """Labels the entry's rows and plot."""
     model: Annotated[str, Field(min_length=1)]
-    """A Hugging Face id, or a folder with unquantized weights and a tokenizer."""
+    """A Hugging Face id, a folder with unquantized weights and a tokenizer, or one that the quantize study saved."""
     recipes: Annotated[list[RecipeName], Field(min_length=1), BeforeValidator(as_list)] = ["baseline"]
     """The matmul study's quantization recipes."""
     device: DeviceRequest = "auto"

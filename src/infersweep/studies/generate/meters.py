@@ -1,6 +1,5 @@
 """Peak memory, and the hardware's energy counters."""
 
-import ctypes
 import gc
 import threading
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from infersweep.execution.collector import return_freed_memory
 from infersweep.measuring import nvml
 from infersweep.measuring.devices import Device
 
@@ -41,8 +41,7 @@ def peak_memory_bytes(work: Callable[[], object], device: Device) -> tuple[int, 
         backend.reset_peak_memory_stats()
         work()
         return backend.max_memory_allocated(), "allocator peak"
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)  # glibc would keep the memory of the weights that were replaced.
+    return_freed_memory()
     process, stop = psutil.Process(), threading.Event()
     read = torch.mps.driver_allocated_memory if device.type == "mps" else lambda: process.memory_info().rss
     readings = [read()]

@@ -7,6 +7,7 @@ import pandas as pd
 
 from infersweep.outputs.tables import as_written
 from infersweep.recipes.names import parse_recipe
+from infersweep.recipes.plans import MIXED
 from infersweep.studies.handover import GenerateRow
 from infersweep.studies.leaderboard import labels
 from infersweep.studies.leaderboard.frame import NUMBERS, TEXT, as_runs
@@ -21,12 +22,12 @@ def own_runs(rows: Sequence[GenerateRow]) -> pd.DataFrame:
 
 
 def _run(row: GenerateRow) -> dict[str, Any]:
-    bits = parse_recipe(row.recipe).bits
+    bits = MIXED if row.recipe == MIXED else parse_recipe(row.recipe).bits
     return row.model_dump(include={*TEXT, *NUMBERS}) | {
         "experiment": f"{row.name}-{row.recipe}-{row.attention}",
         "backend": "pytorch",
         "precision": row.dtype,
-        "quantization": f"torchao.{bits}bit" if bits else labels.UNQUANTIZED,
+        "quantization": f"torchao.{bits}{'bit' * (bits != MIXED)}" if bits else labels.UNQUANTIZED,
         "quantization_settings": row.recipe if bits else "",
         "kernel": f"torchao.{row.kernel}" if bits else labels.NO_KERNEL,
         "attention": labels.attention(row.attention),

@@ -76,8 +76,15 @@ def apply_recipe_(model: nn.Module, spec: MatmulSpec, kernel: Kernel, workload: 
 def caveats(spec: MatmulSpec, kernel: Kernel, device: Device) -> tuple[bool, list[str]]:
     """Whether the timing is emulated, and the notes on that or on a slow path."""
     rows = range(spec.tokens, spec.tokens + 1)
-    use = Use(kernel=kernel, device=device, dtype=spec.dtype, rows=rows, is_compiled=bool(spec.compile_mode))
-    if not use.emulation and kernel.arithmetic == "int8" and use.is_eager_on_cuda and _cublas_refuses(spec, device):
+    use = Use(
+        kernel=kernel, device=device, dtype=spec.dtype, rows=rows, is_compiled=bool(spec.compile_mode), can_compile=True
+    )
+    if (
+        not use.emulation
+        and kernel.arithmetic == "int8"
+        and use.is_uncompiled_on_cuda
+        and _cublas_refuses(spec, device)
+    ):
         return True, [f"Emulated: {INT8_IN_FLOAT32}."]
     return bool(use.emulation), use.notes()
 

@@ -17,8 +17,9 @@ from infersweep.recipes.kernels import optional_packages
 from infersweep.recipes.names import parse_recipe, parse_sparsity
 from infersweep.records.cases import Case, Demand, Expansion, Keyer, Shard, require_room
 from infersweep.records.record import Record
+from infersweep.studies.handover import PlannedTimings
 from infersweep.studies.matmul.config import Matmul, MatmulEntry
-from infersweep.studies.matmul.rows import recipe_label
+from infersweep.studies.matmul.labels import recipe_label
 from infersweep.studies.matmul.shapes import Shape, ShapeSource
 from infersweep.studies.matmul.spec import METHOD, MatmulSpec, ModelShapesSpec
 
@@ -73,7 +74,8 @@ def expand(section: Matmul, machine: str) -> Expansion:
         )
         for (device, size), members in groups.items()
     ]
-    return Expansion(cases=cases, shards=shards, warnings=warnings)
+    keys = [case.key for case in cases]
+    return Expansion(cases=cases, shards=shards, warnings=warnings, offers=[PlannedTimings(keys)])
 
 
 def follow_ups(placeholder: Case, answer: Record) -> list[Case]:

@@ -16,7 +16,7 @@ from infersweep.outputs import plotting
 from infersweep.outputs.files import slug
 from infersweep.outputs.plotting import GREY, Palette
 from infersweep.records.results import Results
-from infersweep.studies.matmul.rows import MatmulRow
+from infersweep.studies.handover import MatmulRow
 
 Figures = Iterator[tuple[str, Figure]]
 

@@ -9,9 +9,10 @@ from infersweep.execution.worker import RunCase, Workspace
 from infersweep.records.cases import Case, Expansion
 from infersweep.records.record import Record
 from infersweep.records.results import PROVENANCE_COLUMNS, Result, Results
+from infersweep.studies.handover import MatmulRow
 from infersweep.studies.matmul import cases
 from infersweep.studies.matmul.config import Matmul
-from infersweep.studies.matmul.rows import MatmulRow, execution_label, recipe_label
+from infersweep.studies.matmul.labels import execution_label, recipe_label
 from infersweep.studies.matmul.spec import AnySpec
 from infersweep.studies.study import Judged, NoiseKind, Planning, Study, View
 

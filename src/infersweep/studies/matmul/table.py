@@ -7,8 +7,8 @@ from pathlib import Path
 from infersweep.outputs.files import slug
 from infersweep.outputs.tables import Row, write_table
 from infersweep.records.results import Result, Results, by_entry
+from infersweep.studies.handover import MatmulRow
 from infersweep.studies.matmul import comparisons
-from infersweep.studies.matmul.rows import MatmulRow
 
 _LOOSE_RATIO = 1.1 / 0.9
 

@@ -1,6 +1,6 @@
 """How far a model's next-token predictions are from a reference model's, on one text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -19,15 +19,18 @@ EXACT = {
 def predictions(model: Any, tokens: Sequence[int], window: int) -> Iterator[torch.Tensor]:
     """The logits of each window of the text, on the CPU."""
     for start in range(0, len(tokens), window):
-        with torch.no_grad():
-            ids = torch.tensor([tokens[start : start + window]], device=model.device)
-            logits = model(input_ids=ids, use_cache=False).logits[0].cpu()
-        if logits.isnan().any() or logits.isposinf().any():
-            raise CaseFailed(f"The model's output in {model.dtype} is not finite. Use bfloat16 or float32.")
-        yield logits
+        yield logits_of(model, tokens[start : start + window]).cpu()
 
 
-def compare(reference: Sequence[torch.Tensor], candidate: Iterator[torch.Tensor]) -> dict[str, Metric]:
+@torch.no_grad()
+def logits_of(model: Any, tokens: Sequence[int]) -> torch.Tensor:
+    logits: torch.Tensor = model(input_ids=torch.tensor([tokens], device=model.device), use_cache=False).logits[0]
+    if logits.isnan().any() or logits.isposinf().any():
+        raise CaseFailed(f"The model's output in {model.dtype} is not finite. Use bfloat16 or float32.")
+    return logits
+
+
+def compare(reference: Iterable[torch.Tensor], candidate: Iterable[torch.Tensor]) -> dict[str, Metric]:
     """`kl` is KL(reference || candidate), averaged over the positions."""
     kl: list[float] = []
     agreed: list[float] = []

@@ -1,10 +1,12 @@
 """Loads a checkpoint with transformers' own code. The model's code is never run."""
 
+import threading
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from tqdm import tqdm
 
 from infersweep.errors import CaseFailed, CaseSkipped
 from infersweep.execution.host import version_of
@@ -13,15 +15,26 @@ from infersweep.inputs.json_files import read_json_object
 from infersweep.measuring.devices import Device
 
 
-class Checkpoint:
-    def __init__(self, model: str) -> None:
+def silence_progress_bars() -> None:
+    transformers.logging.disable_progress_bar()
+    # Its own lock is for several processes, and Python would warn that a worker's quick exit left it behind.
+    tqdm.set_lock(threading.RLock())
+
+
+def context_of(model: Any) -> int | None:
+    config = model.config.get_text_config()
+    return getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+
+
+class Pretrained:
+    def __init__(self, model: str, may_be_quantized: bool = False) -> None:
         path = model_file(model, "config.json")
         if not path:
             raise CaseFailed(f"{model} has no config.json. Give a folder that save_pretrained wrote.")
         folder, self._raw = local_folder(model), read_json_object(path)
         self._source = str(folder or model)
         self.revision = None if folder else Path(path).parent.name
-        if self._raw.get("quantization_config"):
+        if self._raw.get("quantization_config") and not may_be_quantized:
             raise CaseFailed(f"{model} is already quantized, so it has no reference. Give the unquantized model.")
         if self._raw.get("model_type") not in transformers.CONFIG_MAPPING:
             raise CaseFailed(
