@@ -23,6 +23,7 @@ dependencies:
       - torch==2.13.0
       - numba>=0.61
       - scipy>=1.13 # conda's needs a newer libstdc++ than the one that this torch loads.
+      - ruptures>=1.1.9
       - compressed-tensors==0.21.0
       - torchao==0.18.0
       - transformers[serving]==5.27.1

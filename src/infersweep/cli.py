@@ -14,7 +14,7 @@ from typing import Any
 
 from infersweep import command_line, project
 from infersweep.compare.comparison import compare
-from infersweep.compare.config import Compare, results_folder
+from infersweep.compare.config import HISTORY_PLOTS, HISTORY_TABLE, Compare, History, results_folder
 from infersweep.config import load_config, parse_config
 from infersweep.errors import InputError, disk_trouble
 from infersweep.execution import events
@@ -90,10 +90,32 @@ def _compare(arguments: argparse.Namespace) -> int:
     except ValueError as error:
         raise InputError(f"{error}.") from None
     found, folder = compare(settings, new / "results.csv", new), arguments.out or new
-    with jobs.comparison_products(folder).replacing() as draft:
+    with jobs.command_products(folder, "compare").replacing() as draft:
         found.write(draft)
-    _say(*found.findings(), *found.problems(), f"Open: {folder / 'compare.md'}")
+    _say(*found.lines(), *found.problems(), f"Open: {folder / 'compare.md'}")
     return int(bool(found.problems())) if found.has_overlap else 2
+
+
+def _history(arguments: argparse.Namespace) -> int:
+    from infersweep.compare.history import follow
+
+    settings = validate(History, _given(arguments, History), "The command", flag_of=command_line.flag_of)
+    # A glob of the runs also matches an output folder that lies among them.
+    given = [name for name in arguments.folders if Path(name) != arguments.out or Path(name, "results.csv").exists()]
+    timeline = follow(settings, given or arguments.folders)
+    folder = arguments.out or results_folder(Path(timeline.runs[-1]))
+    files = [str(folder / HISTORY_TABLE)]
+    with jobs.command_products(folder, "history").replacing() as draft:
+        timeline.write_table(draft)
+        if not arguments.no_plots:
+            from infersweep.compare.plots import MOST_TRENDS, draw_trends
+
+            count = draw_trends(timeline, draft / HISTORY_PLOTS)
+            files.append(
+                f"{folder / HISTORY_PLOTS}/" + (f" ({MOST_TRENDS} of {count:,} trends)" * (count > MOST_TRENDS))
+            )
+    _say(*timeline.in_words(), f"Open: {', '.join(files)}")
+    return int(bool(timeline.new_regressions))
 
 
 def _opdump(arguments: argparse.Namespace) -> int:
@@ -127,6 +149,7 @@ _ACTIONS = {
     "check": _check,
     "measure": _measure,
     "compare": _compare,
+    "history": _history,
     "opdump": _opdump,
     "opdiff": _opdump,
     "memory": _memory,

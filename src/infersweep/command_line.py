@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep import __version__
-from infersweep.compare.config import Compare
+from infersweep.compare.config import Compare, History
 from infersweep.inputs.schema import Section
 from infersweep.reference import choices_of, default_of, meanings_of
 from infersweep.studies.memory.config import LIST_KEYS, MemoryEntry
@@ -34,6 +34,12 @@ _COMMANDS = {
         "compare two results folders. Exits with 1 on a regression",
         "compare last-week/results results",
         "compare old new --threshold 0.1 --drift 0.02",
+        "compare nightly/2026-03-14 results --history nightly/*   # learn each figure's drift",
+    ),
+    "history": (
+        "find the lasting steps in many results folders, and draw each trend. Exits with 1 on a new regression",
+        "history nightly/*",
+        "history nightly/* --out trends --recent 3",
     ),
     "opdump": (
         "analyse a Tenstorrent ops_perf_results CSV",
@@ -90,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"infersweep {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    doctor, init, run, measure, check, compare, opdump, opdiff, memory = (
+    doctor, init, run, measure, check, compare, history, opdump, opdiff, memory = (
         commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.", **_examples(examples))
         for name, (job, *examples) in _COMMANDS.items()
     )
@@ -111,7 +117,12 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("baseline", metavar="OLD", help="the earlier run's folder")
     compare.add_argument("new", type=Path, metavar="NEW", help="the later run's")
     compare.add_argument("--out", type=Path, metavar="DIR", help="for tables/compare.csv and compare.md. Default: NEW")
-    _add_keys(compare, Compare, leave_out=("baseline",))
+    compare.add_argument("--history", nargs="+", metavar="DIR", help=meanings_of(Compare)["history"])
+    _add_keys(compare, Compare, leave_out=("baseline", "history"))
+
+    history.add_argument("folders", nargs="+", metavar="DIR", help="the runs' folders, oldest first")
+    history.add_argument("--out", type=Path, metavar="DIR", help="for its table and plots. Default: the last DIR")
+    _add_keys(history, History, leave_out=())
 
     opdump.add_argument("path", type=Path, nargs="+", metavar="FILE", help="the dump, or one for each host")
     opdiff.add_argument("baseline", type=Path, metavar="OLD", help="the earlier dump")
@@ -120,7 +131,7 @@ def _parser() -> argparse.ArgumentParser:
     for command, default_name in ((opdump, "the dump's"), (opdiff, "the later dump's"), (memory, "memory")):
         command.add_argument("--out", type=Path, metavar="DIR", help="for the tables and plots. Default: keep none")
         command.add_argument("--name", help=f"labels the rows, plots and folder. Default: {default_name}")
-    for command in (measure, opdump, opdiff, memory):
+    for command in (measure, history, opdump, opdiff, memory):
         command.add_argument("--no-plots", action="store_true", help="write the tables only")
     memory.add_argument(
         "--device",

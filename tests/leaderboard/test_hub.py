@@ -85,7 +85,7 @@ def test_every_layout_is_found_a_missing_file_is_named_and_nothing_is_fetched_tw
     # Another revision of the same machine is another source.
     board, summary = run(tmp_path, expect=1, hardware=hardware, revision="broken")
     assert not board
-    assert "perf-df-pytorch-cuda-unquantized-1xT4.csv is not a result" in summary
+    assert "perf-df-pytorch-cuda-unquantized-1xT4.csv is not a leaderboard" in summary
 
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     (tmp_path / "offline").mkdir()

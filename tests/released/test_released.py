@@ -17,6 +17,8 @@ from infersweep.studies.matmul import cases as matmul_cases
 FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
 # A tail percentile needs three samples beyond it, and format-1 gave these from six samples in all.
 WITHDRAWN = {"ttft_p90_ms", "ttft_p95_ms", "ttft_p99_ms"}
+# Format 1 had no rows for the leaderboard's runs. Their entries are named after a machine and a workload.
+ADDED = {"1xT4, batch 1, 256 in, 64 out", "fixture, batch 1, 8 in, 3 out"}
 
 
 def corrected(rows):
@@ -43,7 +45,10 @@ def test_a_stored_folder_opens_whole_and_nothing_is_measured_again(stored, tmp_p
         assert contents(Path("out", entry)) == contents(stored / "out" / entry)
     for table in (stored / "out/results.csv", *stored.glob("out/tables/*.csv")):
         before, after = corrected(read_table(table)), read_table(table.relative_to(stored))
+        after = [row for row in after if row.get("name") not in ADDED]
         assert [{column: new[column] for column in old} for old, new in zip(before, after, strict=True)] == before
     assert Path("out/report.html").exists()
     assert main(["compare", str(stored / "out"), "out"]) == 0
-    assert {row["verdict"] for row in read_table(Path("out/tables/compare.csv"))} == {"unchanged"}
+    changes = read_table(Path("out/tables/compare.csv"))
+    assert {row["verdict"] for row in changes if row["name"] not in ADDED} == {"unchanged"}
+    assert {row["name"] for row in changes if row["verdict"] == "added"} == ADDED

@@ -6,12 +6,12 @@ from support import read_table, run_inline
 
 from infersweep.cli import main
 from infersweep.outputs.tables import write_table
-from infersweep.report.results import COLUMNS as TODAYS_COLUMNS
+from infersweep.records.results import RESULTS_COLUMNS
 from infersweep.studies.opdumps.config import Synthetic
 from infersweep.studies.opdumps.synthetic import write_synthetic
 
 # Those of the first release, which has no noise_kind.
-COLUMNS = [column for column in TODAYS_COLUMNS if column != "noise_kind"]
+COLUMNS = [column for column in RESULTS_COLUMNS if column != "noise_kind"]
 
 
 def figure(case, value, metric="ttft_ms", unit="ms", reach=0.01, **cells):
@@ -50,7 +50,7 @@ def test_exact_figures_need_no_noise_and_a_lone_sample_proves_nothing(tmp_path, 
 
     verdicts = {"fits": "regression", "rounding": "unchanged", "once": "unclear"}
     assert compare(tmp_path, rows(900, float("inf"), 10), rows(0, 120, 30)) == (1, verdicts)
-    assert "1 timings have no interval" in capsys.readouterr().out
+    assert "1 timing without an interval" in capsys.readouterr().out
 
 
 def test_added_removed_and_failing_cases_are_listed_as_text_and_other_hardware_is_named(tmp_path, capsys):

@@ -94,7 +94,7 @@ def test_ten_thousand_rows_sort_as_numbers_and_turn_pages(page):
     assert board.count == "Rows 1 to 25 of 10,000"
     board.sort("Memory")
     assert board.column("Memory") == [str(number) for number in range(1, 26)]
-    board.find(".controls:last-child button:nth-child(2)").click()
+    board.find("button.next").click()
     assert board.column("Memory")[0] == "26"
     board.sort("Memory")
     assert board.column("Memory")[:2] == ["10,000", "9,999"]

@@ -19,12 +19,13 @@ rule leaderboard_measure:
         'python "$INFERSWEEP_SCRIPTS/measure.py" {input.job:q} {resources.attempt}'
 
 
-# Ranks them together with the generate study's runs.
+# Ranks them together with the generate and load studies' runs.
 rule leaderboard_table:
     input:
         job=leaderboard.table_job,
         receipts=leaderboard.receipts,
         own_runs=branch("generate" in pipeline.studies, then=OUT / "jobs/generate/rows.jsonl"),
+        own_load_tests=branch("load" in pipeline.studies, then=OUT / "jobs/load/rows.jsonl"),
     output:
         table=report(update(OUT / "tables/leaderboard.csv"), "../report/leaderboard.rst", leaderboard.category),
         failures=update(OUT / "tables/leaderboard_failures.csv"),

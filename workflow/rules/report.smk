@@ -8,6 +8,7 @@ rule results:
         results=report(update(OUT / "results.csv"), "../report/results.rst", pipeline.category("All studies")),
         page=report(update(OUT / "report.html"), "../report/page.rst", pipeline.category("All studies")),
         summary=update(OUT / "summary.txt"),
+        findings=update(OUT / "findings.txt"),
         config=update(OUT / "config.resolved.yaml"),
         advice_and_comparison=[update(OUT / name) for name in pipeline.decision_files],
         manifest=update(OUT / "jobs/report/report.manifest"),

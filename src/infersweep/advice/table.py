@@ -12,15 +12,20 @@ from infersweep.advice.deployments import size_deployment
 from infersweep.advice.models import best_plan, best_whole_recipe
 from infersweep.advice.recipes import best_recipe
 from infersweep.outputs.tables import write_table
+from infersweep.outputs.wording import counted
 from infersweep.records.results import by_entry
+from infersweep.studies.decisions import DEPLOYMENT, MODEL, Decision
 from infersweep.studies.handover import GenerateRow, MatmulRow
 from infersweep.studies.quantize.rows import QuantizeRow
+from infersweep.studies.registry import STUDIES
 
 _SHOWN_SHAPES = 6
 
 
-def advise(wanted: Advise, rows_of: Callable[[str], Sequence[Any]], output_dir: Path) -> list[str]:
-    """Writes the table, and gives its gist in sentences. `rows_of` gives a study's rows."""
+def advise(
+    wanted: Advise, rows_of: Callable[[str], Sequence[Any]], output_dir: Path
+) -> tuple[list[str], list[Decision]]:
+    """Writes the table, and gives its gist in sentences and its decisions. `rows_of` gives a study's rows."""
     matmul: Sequence[MatmulRow] = rows_of("matmul")
     answers = [each for own in by_entry(rows_of("serving")).values() for each in size_deployment(own, wanted)]
     answers += _for_whole_models(wanted.max_kl, rows_of("quantize"), rows_of("generate")) if wanted.max_kl else []
@@ -33,8 +38,19 @@ def advise(wanted: Advise, rows_of: Callable[[str], Sequence[Any]], output_dir: 
     )
     lines = [each.finding for each in answers + recipes[:_SHOWN_SHAPES]]
     if len(recipes) > _SHOWN_SHAPES:
-        lines.append(f"tables/advice.csv has {len(recipes) - _SHOWN_SHAPES:,} more shapes.")
-    return lines
+        lines.append(f"tables/advice.csv has {counted(len(recipes) - _SHOWN_SHAPES, 'more shape')}.")
+    return lines, _decisions(answers, has_capacity=bool(rows_of("capacity")))
+
+
+def _decisions(answers: Sequence[Answer], has_capacity: bool) -> list[Decision]:
+    """The capacity and quantize studies give better ones of their own. A measured answer comes before an estimate."""
+    questions = {"generate": ("model", MODEL)} | ({} if has_capacity else {"serving": ("gpus", DEPLOYMENT)})
+    return [
+        Decision(question=question, finding=each.finding, pictures=STUDIES[study].pictures_of(each.name))
+        for each in sorted(answers, key=lambda each: each.kind != "measured")
+        for study, (asked, question) in questions.items()
+        if (each.study, each.question) == (study, asked) and each.answer != "unknown"
+    ]
 
 
 def _for_whole_models(max_kl: float, plans: Sequence[QuantizeRow], runs: Sequence[GenerateRow]) -> list[Answer]:

@@ -3,17 +3,28 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from infersweep.compare.figures import Figure
 from infersweep.studies.study import Judged
 
+if TYPE_CHECKING:
+    from infersweep.compare.drift import Drift
+
 # Standard deviations of the change between identical runs, beyond what each run's own interval shows. On a shared
 # CPU it is about 0.2, with long tails.
-_DRIFT = {"cpu_timing": 0.25, "timing": 0.025, "paired": 0.05, "device_time": 0.01, "process_memory": 0.03, "none": 0.0}
+_DRIFT = {
+    "cpu_timing": 0.25,
+    "timing": 0.025,
+    "queueing": 0.15,
+    "paired": 0.05,
+    "device_time": 0.01,
+    "process_memory": 0.03,
+    "none": 0.0,
+}
 _FALSE_ALARMS = 0.05
-_EXACT_DB = 60  # Above this, SQNR shows only the order of additions.
 _NORMAL = statistics.NormalDist()
 
 
@@ -36,14 +47,14 @@ class Pair:
     def log_ratio(self) -> float:
         old, new = self.old.value, self.new.value
         if self.new.unit == "dB":
-            return (min(new, _EXACT_DB) - min(old, _EXACT_DB)) * math.log(10) / 20
+            return self.new.log_value - self.old.log_value
         if old == new:
             return 0.0
         return math.log(new / old) if old > 0 and new > 0 else math.copysign(math.inf, new - old)
 
     @property
     def is_timing(self) -> bool:
-        return self.new.noise_kind in ("timing", "cpu_timing")
+        return self.new.noise_kind in ("timing", "cpu_timing", "queueing")
 
     def usual_drift(self, chosen: float | None) -> float:
         return chosen if self.is_timing and chosen is not None else _DRIFT[self.new.noise_kind]
@@ -61,18 +72,28 @@ class Pair:
         return math.hypot(math.log(up), math.log(down)) / _NORMAL.inv_cdf(0.975)
 
 
-def judge(pairs: Sequence[Pair], threshold: float, drift: float | None) -> list[Change]:
-    """The chance of any false call among them all is about 5% (Bonferroni)."""
+def judge(
+    pairs: Sequence[Pair], threshold: float, drift: float | None, learnt: Mapping[object, "Drift"]
+) -> list[Change]:
+    """The chance of any false call among them all is about 5% (Bonferroni).
+
+    A drift that was learnt takes the place of the usual one. It includes the noise within a usual run.
+    """
     families: defaultdict[tuple[str, ...], list[float]] = defaultdict(list)
     for pair in pairs:
-        families[_family(pair)].append(pair.log_ratio)
+        families[pair.new.family].append(pair.log_ratio)
     scatter = {family: _scatter(changes) for family, changes in families.items()}
     noisy = [pair.is_timing or pair.usual_drift(drift) > 0 for pair in pairs]
-    z = _NORMAL.inv_cdf(1 - _FALSE_ALARMS / 2 / max(1, sum(noisy)))
+    chance = _FALSE_ALARMS / max(1, sum(noisy))
+    z = _NORMAL.inv_cdf(1 - chance / 2)
     changes = []
     for pair, is_noisy in zip(pairs, noisy, strict=True):
-        between = max(pair.usual_drift(drift), scatter[_family(pair)]) if is_noisy else 0.0
-        noise, change = z * math.hypot(pair.own_deviation(), between), math.expm1(pair.log_ratio)
+        if own := learnt.get(pair.new.identity):
+            noise = max(own.noise(pair.old, pair.log_ratio, chance), z * pair.own_deviation())
+        else:
+            between = max(pair.usual_drift(drift), scatter[pair.new.family]) if is_noisy else 0.0
+            noise = z * math.hypot(pair.own_deviation(), between)
+        change = math.expm1(pair.log_ratio)
         is_better = (change > 0) == (pair.judged.better == "higher")
         if abs(change) <= threshold:
             verdict = "unchanged"
@@ -82,10 +103,6 @@ def judge(pairs: Sequence[Pair], threshold: float, drift: float | None) -> list[
             verdict = "improvement" if is_better else "regression"
         changes.append(Change(verdict, change, max(threshold, abs(math.expm1(math.copysign(noise, change))))))
     return changes
-
-
-def _family(pair: Pair) -> tuple[str, ...]:
-    return pair.new.study, pair.new.name, pair.new.metric
 
 
 def _scatter(changes: Sequence[float]) -> float:

@@ -6,16 +6,22 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from infersweep.compare.changes import Pair, judge
-from infersweep.compare.config import COMPARISON_FILES, Compare
+from infersweep.compare.config import COMPARISON_FILES, COMPARISON_PLOT, Compare
 from infersweep.compare.figures import Cases, Figure, read_cases
 from infersweep.errors import InputError
 from infersweep.outputs.files import slug, write_atomically
 from infersweep.outputs.printable import printable
 from infersweep.outputs.tables import write_table
+from infersweep.outputs.wording import counted, figure_in_words
+from infersweep.studies.decisions import SLOWER, Decision
 from infersweep.studies.registry import STUDIES
 from infersweep.studies.study import ChangedPart
+
+if TYPE_CHECKING:
+    from infersweep.compare.drift import Drift
 
 # fmt: off
 VERDICTS = (
@@ -25,6 +31,7 @@ VERDICTS = (
 # fmt: on
 _NEW_STATUS = {"ok": "newly working", "failed": "newly failing", "skipped": "newly skipped"}
 _FAILING = VERDICTS[:2]
+_NOUNS = ("regression", "improvement")
 _SHOWN_IN_MARKDOWN = 100
 _SHOWN_PROBLEMS = 10
 
@@ -50,10 +57,15 @@ class Difference:
     new_high: float | None = None
     reason: str = ""
 
+    @property
+    def worsening(self) -> float:
+        """The change, with a positive sign where it is for the worse."""
+        return self.change if self.better == "lower" else -self.change
+
     def in_words(self) -> str:
         if not self.metric or self.reason:
             return self.reason
-        figures = f"{self.metric} {_figure(self.old)} to {_figure(self.new)} {self.unit}"
+        figures = f"{self.metric} {figure_in_words(self.old)} to {figure_in_words(self.new)} {self.unit}"
         return f"{figures} ({self.change:+.1%}, where noise could explain {self.noise:.1%})"
 
 
@@ -63,21 +75,45 @@ class Comparison:
     rows: list[Difference]
     warnings: list[str]
     has_overlap: bool
+    learnt: int
+    """How many of the figures were judged by their own drift."""
+
+    @property
+    def got_worse(self) -> bool:
+        return any(row.verdict in _FAILING for row in self.rows)
 
     def findings(self) -> list[str]:
-        counts = Counter(row.verdict for row in self.rows)
-        tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict])
-        gist = "it got worse" if counts.keys() & _FAILING else "nothing clearly got worse"
-        lines = [
-            f"Against {self.settings.baseline}, {gist if self.has_overlap else 'nothing could be compared'}: {tally}."
-        ]
-        unclear = (row for row in self.rows if row.verdict == "unclear")
-        if worse := [row for row in unclear if (row.change > 0) == (row.better == "lower")]:
-            most = max(worse, key=lambda row: abs(row.change))
+        lines = [self._gist()]
+        if worse := [row for row in self.rows if row.verdict == "unclear" and row.worsening > 0]:
+            most = max(worse, key=lambda row: row.worsening)
             lines.append(
                 f"Worse, but within the noise: {len(worse):,}. Most: {most.name}: {most.case}: {most.in_words()}."
             )
-        return lines + [f"Warning: {each}" for each in self.warnings]
+        if self.learnt:
+            lines.append(f"The drift of {counted(self.learnt, 'figure')} was learnt from earlier runs.")
+        return lines
+
+    def decision(self) -> Decision:
+        picture = COMPARISON_PLOT.removeprefix("plots/").removesuffix(".png")
+        return Decision(question=SLOWER, finding=self._gist(), pictures=[picture], is_alarm=self.got_worse)
+
+    def _gist(self) -> str:
+        counts = Counter(row.verdict for row in self.rows)
+        tally = ", ".join(
+            counted(counts[verdict], verdict) if verdict in _NOUNS else f"{counts[verdict]:,} {verdict}"
+            for verdict in VERDICTS
+            if counts[verdict]
+        )
+        opening = f"Against {self.settings.baseline}"
+        if not self.got_worse:
+            return f"{opening}, nothing {'clearly got worse' if self.has_overlap else 'could be compared'}: {tally}."
+        failing = (row for row in self.rows if row.verdict in _FAILING)
+        worst = max(failing, key=lambda row: math.inf if math.isnan(row.change) else row.worsening)
+        what = worst.in_words().rstrip(".") if worst.verdict == "regression" else "it now fails"
+        return f"{opening}, it got worse, most in {worst.name}: {worst.case}: {what}. In all: {tally}."
+
+    def lines(self) -> list[str]:
+        return [*self.findings(), *(f"Warning: {each}" for each in self.warnings)]
 
     def problems(self) -> list[str]:
         failing = [row for row in self.rows if row.verdict in _FAILING]
@@ -93,7 +129,7 @@ class Comparison:
         write_atomically(page, printable("\n".join(self._markdown())))
 
     def _markdown(self) -> Iterator[str]:
-        yield from ("# Comparison", "", *(f"{_escaped(line)}\n" for line in self.findings()))
+        yield from ("# Comparison", "", *(f"{_escaped(line)}\n" for line in self.lines()))
         yield f"A change is called if it passes both {self.settings.threshold:.1%} and its own noise.\n"
         for verdict in VERDICTS[:-1]:
             if own := [row for row in self.rows if row.verdict == verdict]:
@@ -120,7 +156,8 @@ def compare(settings: Compare, new_results: Path, new_folder: Path) -> Compariso
             rows.append(Difference(verdict=verdict, study=own.study, name=own.name, case=own.case, reason=own.reason))
         else:
             pairs += _pairs(old[key], new[key])
-    for pair, change in zip(pairs, judge(pairs, settings.threshold, settings.drift), strict=True):
+    learnt = _learnt_drift(settings, new_folder, pairs, warnings)
+    for pair, change in zip(pairs, judge(pairs, settings.threshold, settings.drift, learnt), strict=True):
         rows.append(
             Difference(
                 **asdict(change),
@@ -151,7 +188,27 @@ def compare(settings: Compare, new_results: Path, new_folder: Path) -> Compariso
             continue
         rows += (row for part in parts if (row := _of_part(study, new_name, part, settings.threshold)))
     rows.sort(key=lambda row: VERDICTS.index(row.verdict))
-    return Comparison(settings, rows, [*warnings, *_warnings(pairs, rows)], bool(old.keys() & new.keys()))
+    return Comparison(settings, rows, [*warnings, *_warnings(pairs, rows)], bool(old.keys() & new.keys()), len(learnt))
+
+
+def _learnt_drift(
+    settings: Compare, new_folder: Path, pairs: Sequence[Pair], warnings: list[str]
+) -> dict[object, "Drift"]:
+    """Adds a warning where the history is too short. A `drift` that the user gave holds for the timings."""
+    if not settings.history:
+        return {}
+    from infersweep.compare.drift import FEWEST_RUNS, learn_drift  # It needs SciPy, which is slow to import.
+
+    found = learn_drift(settings.history_without(new_folder))
+    wanted = {
+        pair.new.identity for pair in pairs if pair.new.is_noisy and not (pair.is_timing and settings.drift is not None)
+    }
+    if lacking := len(wanted - found.keys()):
+        warnings.append(
+            f"the history has fewer than {FEWEST_RUNS} measurements of {counted(lacking, 'figure')}, so the usual "
+            "allowance for drift holds there."
+        )
+    return {identity: drift for identity, drift in found.items() if identity in wanted}
 
 
 def _with_lone_entries_paired(old: Cases, new: Cases) -> tuple[Cases, list[str]]:
@@ -210,14 +267,10 @@ def _warnings(pairs: Sequence[Pair], rows: Sequence[Difference]) -> Iterator[str
     for column, verb in (("hardware", "differs"), ("machine", "label differs"), ("versions", "differ")):
         found = dict.fromkeys((getattr(pair.old, column), getattr(pair.new, column)) for pair in timed)
         yield from (f"the {column} {verb}: {old} before, and {new} now." for old, new in found if old != new)
-    if reused := sum(pair.old == pair.new for pair in timed):
-        yield f"{reused:,} timings are one stored measurement in both runs. Use --again, or a new output_dir."
+    if reused := sum(pair.old == pair.new and pair.new.kind != "imported" for pair in timed):
+        yield f"both runs show the same measurement for {counted(reused, 'timing')}. Use --again, or a new output_dir."
     if blind := sum(math.isinf(pair.own_deviation()) for pair in timed):
-        yield f"{blind:,} timings have no interval, so no change in them can be called. Take more samples."
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1e5 else f"{value:,.5g}"
+        yield f"no change can be called in {counted(blind, 'timing')} without an interval. Take more samples."
 
 
 def _escaped(text: str) -> str:

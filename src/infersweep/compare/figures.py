@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from infersweep.errors import InputError
 from infersweep.outputs.tables import read_table
@@ -15,6 +15,9 @@ from infersweep.studies.study import Judged, NoiseKind
 CaseId = tuple[str, str, str]
 
 _NEEDED = {"study", "name", "case", "metric", "value", "unit", "low", "high", "kind", "status", "reason", "hardware"}
+_EXACT_DB = 60  # Above this, SQNR shows only the order of additions.
+_NEARLY_NOTHING = 1e-12
+_DEVIATIONS_IN_AN_INTERVAL = 2 * 1.96
 
 
 class Figure(BaseModel):
@@ -38,6 +41,39 @@ class Figure(BaseModel):
     hardware: str = ""
     versions: str = ""
     measured_at: str = ""
+
+    @field_validator("hardware")
+    @classmethod
+    def _as_it_is_written_now(cls, hardware: str) -> str:
+        return hardware.replace("(1 cores)", "(1 core)")
+
+    @property
+    def family(self) -> tuple[str, str, str]:
+        """Figures that drift alike."""
+        return self.study, self.name, self.metric
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """The same in every run that has the figure."""
+        study = STUDIES.get(self.study)
+        return *self.family, "" if study and study.has_one_case_per_entry else self.case, self.kind
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.noise_kind not in ("", "none")
+
+    @property
+    def log_value(self) -> float:
+        if self.unit == "dB":
+            return max(-_EXACT_DB, min(self.value, _EXACT_DB)) * math.log(10) / 20
+        return math.log(min(max(self.value, _NEARLY_NOTHING), 1 / _NEARLY_NOTHING**2))
+
+    @property
+    def own_deviation(self) -> float:
+        """Of `log_value`, from its interval. It is 0 without one."""
+        if not (self.low and self.high and 0 < self.low <= self.high < math.inf):
+            return 0.0
+        return math.log(self.high / self.low) / _DEVIATIONS_IN_AN_INTERVAL
 
     @property
     def judged(self) -> Judged | None:

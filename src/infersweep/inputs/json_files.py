@@ -27,7 +27,12 @@ def read_json_object(path: Path, max_bytes: int = MAX_BYTES) -> dict[str, Any]:
 
 def read_json_values(path: Path, max_bytes: int = MAX_BYTES) -> list[Any]:
     """The file's one value, or those that follow one another, as in JSON Lines."""
-    text, end = read_text(path, max_bytes), 0
+    return parse_json_values(read_text(path, max_bytes), path)
+
+
+def parse_json_values(text: str, path: Path) -> list[Any]:
+    """The path is for messages."""
+    end = 0
     decoder = json.JSONDecoder(object_pairs_hook=partial(_without_conflicts, path))
     values: list[Any] = []
     try:

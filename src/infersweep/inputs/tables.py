@@ -28,6 +28,10 @@ MAX_IRREGULAR_BYTES = 2**29
 _HEADER_SEARCH_LINES = 50
 
 
+class MissingColumns(InputError):
+    """No line of the file is the header that was looked for."""
+
+
 @dataclass(frozen=True)
 class Labels:
     """A text column, as positions in a list of its distinct values."""
@@ -158,7 +162,7 @@ def _find_header(path: Path, what: str, wanted: Sequence[str], required: Collect
         if not missing:
             return _Header(head.encoding, delimiter, number, names, places)
         fewest_missing = min(fewest_missing, missing, key=len)
-    raise InputError(f"{path} is not {what}: it has no column {' or '.join(map(repr, fewest_missing))}.")
+    raise MissingColumns(f"{path} is not {what}: it has no column {' or '.join(map(repr, fewest_missing))}.")
 
 
 def _read_cells(path: Path, header: _Header, parse: Callable[..., Any]) -> Any:

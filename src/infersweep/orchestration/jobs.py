@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from infersweep.compare.comparison import compare
+from infersweep.compare.config import COMPARISON_PLOT
 from infersweep.errors import InputError
 from infersweep.execution import leases
 from infersweep.execution.shard_job import ShardJob
@@ -23,7 +24,7 @@ from infersweep.records.results import HandedRows, Result, Results
 from infersweep.records.store import read_record
 from infersweep.report.overview import Overview
 from infersweep.report.results import write_results
-from infersweep.report.summary import summarise
+from infersweep.report.summary import FINDINGS, all_findings, summarise
 from infersweep.studies.registry import STUDIES
 
 
@@ -53,18 +54,27 @@ def report(job: ReportJob, with_plots: bool = True) -> None:
     with leases.shared_host(), job.products.replacing() as draft:
         overview = Overview({each.study: load_results(each) for each in job.studies}, job.warnings)
         write_results(overview.results, draft / "results.csv")
-        _decide(job, overview, draft)
+        _decide(job, overview, draft, with_plots)
         dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
         resolved = yaml.dump(json.loads(job.resolved_config), Dumper=dumper, sort_keys=False, default_flow_style=None)
         write_atomically(draft / RESOLVED_CONFIG, resolved)
-        write_atomically(draft / SUMMARY, summarise(overview, job.output_dir, with_plots))
-        write_atomically(draft / FAILURES, str(overview.failures))
         if with_plots:
-            from infersweep.report.page import render
+            _write_page(job, overview, draft, resolved)
+        write_atomically(draft / SUMMARY, summarise(overview, job.output_dir, with_plots))
+        write_atomically(draft / FINDINGS, all_findings(overview))
+        write_atomically(draft / FAILURES, str(overview.failures))
 
-            folders = {topic: job.output_dir if topic in overview.results else draft for topic in overview.findings}
-            plots = {each.study: each.plots.paths_in("plots") for each in job.studies}
-            write_atomically(draft / "report.html", render(overview, folders, plots, resolved))
+
+def _write_page(job: ReportJob, overview: Overview, draft: Path, resolved_config: str) -> None:
+    """Adds the plots' warnings to the overview."""
+    from infersweep.report.page import render
+    from infersweep.report.pictures import Picture
+
+    paths = [*draft.glob(COMPARISON_PLOT), *(path for each in job.studies for path in each.plots.paths_in("plots"))]
+    pictures = [Picture.read(path) for path in paths]
+    overview.warnings += [picture.warning for picture in pictures if picture.warning][:1]
+    folders = {topic: job.output_dir if topic in overview.results else draft for topic in overview.findings}
+    write_atomically(draft / "report.html", render(overview, folders, pictures, resolved_config))
 
 
 def withdraw(job: ReportJob, manifests_to_make: Collection[Path]) -> None:
@@ -77,19 +87,20 @@ def withdraw(job: ReportJob, manifests_to_make: Collection[Path]) -> None:
 
 
 def _remove_leftovers(job: ReportJob) -> None:
-    """What no longer holds once the report is made again: the verdict, other studies' files, a command's comparison."""
+    """What no longer holds once the report is made again: the verdict, other studies' files, the commands' files."""
     (job.output_dir / VERDICT).unlink(missing_ok=True)
     absent = STUDIES.keys() - {each.study for each in job.studies}
     manifests = [
         job.output_dir / "jobs" / study / f"{kind}.manifest" for study in absent for kind in ("table", "plots")
     ]
-    for manifest in (*manifests, comparison_products(job.output_dir).manifest):
+    commands = (command_products(job.output_dir, command).manifest for command in ("compare", "history"))
+    for manifest in (*manifests, *commands):
         Products(output_dir=job.output_dir, manifest=manifest, run_inputs=job.run_inputs).remove()
 
 
-def comparison_products(folder: Path) -> Products:
-    """Those of `infersweep compare`."""
-    return Products(output_dir=folder, manifest=folder / "jobs/compare/compare.manifest")
+def command_products(folder: Path, command: str) -> Products:
+    """Those of `infersweep compare` or `infersweep history`."""
+    return Products(output_dir=folder, manifest=folder / "jobs" / command / f"{command}.manifest")
 
 
 def load_results(job: StudyJob) -> Results[Any]:
@@ -112,13 +123,20 @@ def load_results(job: StudyJob) -> Results[Any]:
     return study.results_of(found, HandedRows(job.handed_rows), job.output_dir)
 
 
-def _decide(job: ReportJob, overview: Overview, draft: Path) -> None:
+def _decide(job: ReportJob, overview: Overview, draft: Path, with_plots: bool) -> None:
     if job.advise:
         from infersweep.advice.table import advise  # It needs NumPy, which planning does without.
 
-        overview.findings["advice"] = advise(job.advise, overview.rows_of, draft)
+        overview.findings["advice"], decisions = advise(job.advise, overview.rows_of, draft)
+        overview.candidates += decisions
     if job.compare:
         found = compare(job.compare, draft / "results.csv", job.output_dir)
         found.write(draft)
         overview.findings["compare"] = found.findings()
+        overview.candidates.insert(0, found.decision())
         overview.problems += found.problems()
+        overview.warnings += found.warnings
+        if with_plots:
+            from infersweep.compare.plots import draw_changes
+
+            draw_changes(found, draft / COMPARISON_PLOT)

@@ -18,6 +18,7 @@ from infersweep.orchestration.products import Products, names_of_outputs
 from infersweep.orchestration.verdict import SUMMARY
 from infersweep.records.cases import Case, Expansion, Shard
 from infersweep.records.store import Store
+from infersweep.report.summary import FINDINGS
 from infersweep.studies.registry import STUDIES, WORKING_ORDER
 from infersweep.studies.study import Planning
 
@@ -124,7 +125,7 @@ class Plan:
     def require_safe(self, with_page: bool = True) -> None:
         """Refuses a run that would take the place of a user's file, or of its own input."""
         report, output_dir = self.report, self.report.output_dir
-        names = ["results.csv", SUMMARY, *report.decision_files, *report.table_files]
+        names = ["results.csv", SUMMARY, FINDINGS, *report.decision_files, *report.table_files]
         names += ["report.html"] if with_page else []
         for path in (output_dir / name for name in names):
             if path.resolve() in report.run_inputs:
@@ -193,7 +194,8 @@ def make_plan(config: Config, config_files: Sequence[Path] = ()) -> Plan:
             )
         )
     resolved = config.model_dump_json()
-    baseline = config.compare and fingerprint(config.compare.baseline / "results.csv")
+    earlier = [config.compare.baseline, *config.compare.history_without(output_dir)] if config.compare else []
+    baseline = [fingerprint(folder / "results.csv") for folder in earlier]
     report = ReportJob(
         output_dir=output_dir,
         studies=studies,

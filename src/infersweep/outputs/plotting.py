@@ -14,6 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from infersweep.outputs import fonts
+
 Item = TypeVar("Item")
 
 matplotlib.rcParams.update(
@@ -99,6 +101,13 @@ def shorten(text: str, width: int = 48) -> str:
 
 
 def save(figure: Figure, path: Path) -> None:
+    """The file carries its title, and a warning if some letters have no font. The report reads both."""
+    notes = {"Title": figure.get_suptitle()}
+    if missing := fonts.cover_text_of(figure):
+        notes["Warning"] = (
+            f"no installed font has {' '.join(sorted(missing)[:5])}, so plots show boxes for them. Install one, such "
+            "as Noto Sans CJK, and delete plots/."
+        )
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The name shows as boxes, and the plot still stands.
-        figure.savefig(path, dpi=120, metadata={"Title": figure.get_suptitle()})
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # It would be said for each letter of each plot.
+        figure.savefig(path, dpi=120, metadata=notes)

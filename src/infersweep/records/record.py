@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 from infersweep.outputs.printable import printable
+from infersweep.outputs.wording import counted
 
 FORMAT = 1
 
@@ -55,7 +56,7 @@ class Host(_Stored):
     gpus: list[str]
 
     def __str__(self) -> str:
-        return " + ".join([f"{self.cpu} ({self.cores} cores)", *self.gpus])
+        return " + ".join([f"{self.cpu} ({counted(self.cores, 'core')})", *self.gpus])
 
 
 class Record(Outcome):

@@ -12,6 +12,13 @@ from infersweep.records.cases import Case
 from infersweep.records.record import Kind, Record, Status
 
 PROVENANCE_COLUMNS = ("machine", "hardware", "versions", "measured_at", "record")
+# fmt: off
+RESULTS_COLUMNS = (
+    "study", "name", "case", "metric", "value", "unit", "low", "high", "kind", "status", "reason", "machine",
+    "hardware", "measured_at", "note", "versions", "noise_kind",
+)
+"""Of results.csv."""
+# fmt: on
 
 
 @dataclass(frozen=True)

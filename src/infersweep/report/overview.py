@@ -2,29 +2,44 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from infersweep.outputs.wording import counted, period
 from infersweep.records.results import Result, Results
+from infersweep.studies.decisions import MAIN_QUESTIONS, SLOWER, Decision
 from infersweep.studies.registry import STUDIES
 
+MOST_DECISIONS = 5
 
-@dataclass
+
 class Overview:
-    results: Mapping[str, Results[Any]]
-    warnings: Sequence[str]
-    findings: dict[str, list[str]] = field(init=False)
-    """For each study, and for `advice` and `compare`."""
-    problems: list[str] = field(init=False)
-    """What fails the run although no case failed."""
+    """It starts from the studies. Advice and a comparison add to its lists."""
 
-    def __post_init__(self) -> None:
-        self.findings = {study: STUDIES[study].findings(own) for study, own in self.results.items()}
-        self.problems = [problem for study, own in self.results.items() for problem in STUDIES[study].problems(own)]
+    def __init__(self, results: Mapping[str, Results[Any]], warnings: Sequence[str]) -> None:
+        studies = [(STUDIES[name], own) for name, own in results.items()]
+        self.results = results
+        self.findings = {study.name: study.findings(own) for study, own in studies}
+        """For each study, and for `advice` and `compare`."""
+        self.candidates = [
+            decision for study, own in studies for decision in study.decisions(own, self.findings[study.name])
+        ]
+        self.problems = [problem for study, own in studies for problem in study.problems(own)]
+        """What fails the run although no case failed."""
+        self.warnings = [*warnings, *(warning for study, own in studies for warning in study.warnings(own))]
 
     def rows_of(self, study: str) -> Sequence[Any]:
         return self.results[study].rows if study in self.results else []
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """Every main question gets a place before any gets a second. An alarm comes first."""
+        asked: Counter[str] = Counter()
+        turns = {}
+        for place, decision in sorted(enumerate(self.candidates), key=lambda each: not each[1].is_alarm):
+            turns[place] = (decision.question not in MAIN_QUESTIONS, asked[decision.question])
+            asked[decision.question] += 1
+        chosen = sorted(turns, key=turns.__getitem__)[:MOST_DECISIONS]
+        return sorted((self.candidates[place] for place in chosen), key=_place_on_the_page)
 
     @property
     def everything(self) -> list[Result]:
@@ -39,9 +54,13 @@ class Overview:
         records = [result.record for result in self.results[topic].cases] if topic in self.results else []
         if not records:
             return ""
-        counts = Counter(record.kind or record.status for record in records)
-        kinds = ", ".join(f"{count:,} {what}" for what, count in counts.items())
-        return f"{counted(len(records), 'case')}: {kinds} ({period([record.started_at for record in records])})"
+        good = {record.key: record for record in records if record.status == "ok"}.values()
+        counts = Counter(record.kind or record.status for record in good)
+        counts.update(record.status for record in records if record.status != "ok")
+        kinds = [f"{count:,} {what}" for what, count in counts.items()]
+        if shared := len(records) - counts.total():
+            kinds.append(f"{shared:,} the same as another")
+        return f"{counted(len(records), 'case')}: {', '.join(kinds)} ({period([each.started_at for each in records])})"
 
     def by_reason(self, status: str) -> dict[str, list[str]]:
         groups: defaultdict[str, list[str]] = defaultdict(list)
@@ -49,3 +68,10 @@ class Overview:
             if result.record.status == status:
                 groups[result.record.reason].append(f"{result.case.name}: {result.case.label}")
         return groups
+
+
+def _place_on_the_page(decision: Decision) -> int:
+    """That nothing got slower is said after the answers that call for an act."""
+    if decision.question == SLOWER:
+        return 0 if decision.is_alarm else len(MAIN_QUESTIONS)
+    return MAIN_QUESTIONS.index(decision.question) if decision.question in MAIN_QUESTIONS else len(MAIN_QUESTIONS) + 1

@@ -9,59 +9,44 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from PIL import Image
 
 from infersweep import __version__
-from infersweep.outputs.files import slug
 from infersweep.outputs.printable import printable
 from infersweep.outputs.wording import counted, period
 from infersweep.records.record import Record
-from infersweep.records.results import Result
 from infersweep.report.overview import Overview
-from infersweep.report.views import TOPICS, table_data
+from infersweep.report.pictures import Picture, chosen, first_drawn
+from infersweep.report.table import ROWS_WITHOUT_SCRIPT, Table, read_view
+from infersweep.report.views import TOPICS
 
-MAX_PLOTS = 24
 _HERE = Path(__file__).parent
 
 
-@dataclass(frozen=True)
-class _Plot:
-    name: str
-    question: str
-    width: int
-    height: int
-    data: str
+@dataclass(frozen=True, kw_only=True)
+class _Topic:
+    id: str
+    title: str
+    tally: str
+    findings: list[str]
+    pictures: list[Picture]
+    more_pictures: int
+    tables: list[Table]
 
 
-def render(overview: Overview, folders: Mapping[str, Path], plots: Mapping[str, Sequence[Path]], config: str) -> str:
+def render(overview: Overview, folders: Mapping[str, Path], pictures: Sequence[Picture], config: str) -> str:
     """`folders` has, for each topic, the folder whose tables/ is its own."""
     script = (_HERE / "report.js").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    topics = [
-        {
-            "id": topic,
-            "title": title,
-            "tally": overview.tally(topic),
-            "findings": overview.findings[topic],
-            "plots": [_plot(path) for path in _chosen(plots.get(topic, ()), overview.results[topic].cases)]
-            if topic in plots
-            else [],
-            "more_plots": max(0, len(plots.get(topic, ())) - MAX_PLOTS),
-            "tables": [
-                data for view in views if (data := table_data(view, folders[topic] / "tables" / f"{view.table}.csv"))
-            ],
-        }
-        for topic, (title, views) in TOPICS.items()
-        if topic in overview.findings
-    ]
     page = environment.from_string((_HERE / "report.html.jinja").read_text("utf-8")).render(
         overview=overview,
-        topics=topics,
+        decisions=[(decision, first_drawn(decision.pictures, pictures)) for decision in overview.decisions],
+        topics=[_topic(topic, overview, folders[topic], pictures) for topic in TOPICS if topic in overview.findings],
         sources=list(_provenance(overview)),
         config=config,
         version=__version__,
         counted=counted,
+        rows_without_script=ROWS_WITHOUT_SCRIPT,
         style=(_HERE / "report.css").read_text("utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -69,24 +54,19 @@ def render(overview: Overview, folders: Mapping[str, Path], plots: Mapping[str, 
     return printable(page)
 
 
-def _chosen(paths: Sequence[Path], results: Sequence[Result]) -> list[Path]:
-    """The first page of every plot before the second page of any. They are shown in the order of the config."""
-    prefixes = [f"{slug(name)}_" for name in dict.fromkeys(result.case.name for result in results)]
-
-    def page(path: Path) -> int:
-        last = path.stem.rpartition("_")[2]
-        return int(last) if last.isdecimal() else 1
-
-    def place(path: Path) -> tuple[int, str, int]:
-        entry = max((prefix for prefix in prefixes if path.name.startswith(prefix)), key=len, default=None)
-        return prefixes.index(entry) if entry else -1, path.stem.rstrip("0123456789"), page(path)
-
-    return sorted(sorted(paths, key=lambda path: (page(path), place(path)))[:MAX_PLOTS], key=place)
-
-
-def _plot(path: Path) -> _Plot:
-    with Image.open(path) as image:
-        return _Plot(path.name, image.info.get("Title", ""), *image.size, base64.b64encode(path.read_bytes()).decode())
+def _topic(topic: str, overview: Overview, folder: Path, pictures: Sequence[Picture]) -> _Topic:
+    title, views = TOPICS[topic]
+    own = [picture for picture in pictures if picture.path.parent.name == topic]
+    shown = chosen(own, overview.results[topic].cases if topic in overview.results else ())
+    return _Topic(
+        id=topic,
+        title=title,
+        tally=overview.tally(topic),
+        findings=overview.findings[topic],
+        pictures=shown,
+        more_pictures=len(own) - len(shown),
+        tables=[table for view in views if (table := read_view(view, folder / "tables" / f"{view.table}.csv"))],
+    )
 
 
 def _provenance(overview: Overview) -> Iterator[dict[str, Any]]:

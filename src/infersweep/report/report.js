@@ -1,14 +1,10 @@
 "use strict";
-// Sortable, filterable tables. Only one page of rows is in the document, and cells are only ever set as text.
+// Makes the tables sortable and filterable. Only one page of rows is in the document, and cells are only ever set as text.
+// A column's values are in ascending order, so its codes sort as they do. Code 0 is the blank.
 
 const PAGE_ROWS = 25;
 const MAX_CHOICES = 200;
-const NUMBER = /^-?(inf|\d+\.?\d*(e[-+]?\d+)?)$/i;
-const SHARES = new Set(["change", "noise", "error", "top1_agreement"]);
-const collator = new Intl.Collator("en", { numeric: true });
-
-// The leaderboard's headings end in emoji, which many systems cannot draw.
-const plainName = (column) => column.name.replace(/ \p{Extended_Pictographic}.*/u, "");
+const LONG_CELL = 20;
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -16,53 +12,39 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
-function prepare(column) {
-  const isName = /^(name|model|machine|case)\b/i.test(column.name);
-  if (!isName && column.values.every((value) => value === "" || NUMBER.test(value))) {
-    column.numbers = column.values.map((value) => (value === "" ? NaN : Number(value.replace(/inf/i, "Infinity"))));
-  }
-  column.lowered = column.values.map((value) => value.toLowerCase());
-}
-
 function cell(column, row) {
-  const code = column.codes[row];
-  const text = column.values[code];
-  if (!column.numbers || text === "") return element("td", { className: text.length > 60 ? "long" : "" }, text);
-  const number = column.numbers[code];
-  let format = Math.abs(number) >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 };
-  if (SHARES.has(column.name)) format = { style: "percent", maximumFractionDigits: 1 };
-  return element("td", { className: "number", title: text }, number.toLocaleString("en", format));
+  const text = column.values[column.codes[row]];
+  const made = element("td", { className: column.is_numeric ? "number" : text.length > LONG_CELL ? "long" : "" }, text);
+  made.dataset.name = column.name;
+  return made;
 }
 
 // Blanks come last in both directions.
-function sorted(rows, column, sign) {
-  const { values, numbers, codes } = column;
-  const order = [...values.keys()].filter((code) => values[code] !== "");
-  order.sort((a, b) => sign * (numbers ? numbers[a] - numbers[b] : collator.compare(values[a], values[b])));
-  const places = values.map(() => values.length);
-  order.forEach((code, place) => (places[code] = place));
-  return [...rows].sort((a, b) => places[codes[a]] - places[codes[b]]);
+function sorted(rows, { codes }, sign) {
+  return [...rows].sort((a, b) => !codes[a] - !codes[b] || sign * (codes[a] - codes[b]));
 }
 
 // Each filter is a control, and a function that gives the test of a row for the control's value.
 function filtersOf(data) {
   const search = (text) => {
     const words = text.toLowerCase().split(/\s+/).filter(Boolean);
-    const hits = words.map((word) => data.columns.map((column) => column.lowered.map((value) => value.includes(word))));
+    const has = (word) => (column) => column.values.map((value) => value.toLowerCase().includes(word));
+    const hits = words.map((word) => data.columns.map(has(word)));
     return (row) => hits.every((own) => data.columns.some((column, index) => own[index][column.codes[row]]));
   };
   const filters = [["Search", element("input", { type: "search" }), search]];
   for (const column of data.columns) {
     const end = data.bounds[column.name];
-    if (end && column.numbers) {
-      const within = (text) => (row) => (column.numbers[column.codes[row]] - text) * (end === "min" ? 1 : -1) >= 0;
+    if (end && column.is_numeric) {
+      const numbers = column.values.map((value) => parseFloat(value.replaceAll(",", "").replace("inf", "Infinity")));
+      const within = (text) => (row) => (numbers[column.codes[row]] - text) * (end === "min" ? 1 : -1) >= 0;
       const label = `${column.name}, ${end === "min" ? "at least" : "at most"}`;
       filters.push([label, element("input", { type: "number", step: "any", name: column.name }), within]);
     } else if (data.choices.includes(column.name) && column.values.length <= MAX_CHOICES) {
-      const codes = [...column.values.keys()].sort((a, b) => collator.compare(column.values[a], column.values[b]));
+      const codes = [...new Set(column.codes)].sort((a, b) => a - b);
       const options = codes.map((code) => new Option(column.values[code] || "(blank)", code));
       const select = element("select", { name: column.name }, new Option("all", ""), ...options);
-      filters.push([plainName(column), select, (code) => (row) => column.codes[row] === Number(code)]);
+      filters.push([column.name, select, (code) => (row) => column.codes[row] === Number(code)]);
     }
   }
   return filters.map(([label, control, testFor]) => ({ label, control, testFor }));
@@ -70,14 +52,13 @@ function filtersOf(data) {
 
 function showTable(holder) {
   const data = JSON.parse(holder.querySelector("script").textContent);
-  data.columns.forEach(prepare);
   const everyRow = [...data.columns[0].codes.keys()];
   const filters = filtersOf(data);
   const allColumns = element("input", { type: "checkbox", onchange: draw });
   const count = element("span", { className: "count" });
-  const back = element("button", { onclick: () => turn(-1) }, "Previous");
-  const next = element("button", { onclick: () => turn(1) }, "Next");
-  const table = element("table");
+  const back = element("button", { className: "previous", onclick: () => turn(-1) }, "Previous");
+  const next = element("button", { className: "next", onclick: () => turn(1) }, "Next");
+  const table = holder.querySelector("table");
   let rows = everyRow;
   let first = 0;
   let order = null;
@@ -101,8 +82,8 @@ function showTable(holder) {
       select();
       table.querySelectorAll("th button")[index].focus({ preventScroll: true });
     };
-    const button = element("button", { onclick }, plainName(column));
-    const made = element("th", { className: column.numbers ? "number" : "" }, button);
+    const parts = column.name.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]);
+    const made = element("th", { className: column.is_numeric ? "number" : "" }, element("button", { onclick }, ...parts));
     if (order?.column === column) made.setAttribute("aria-sort", order.sign > 0 ? "ascending" : "descending");
     return made;
   }
@@ -125,12 +106,15 @@ function showTable(holder) {
   }
 
   const labels = filters.map(({ label, control }) => element("label", { [control.options ? "onchange" : "oninput"]: select }, label, control));
-  holder.append(
-    element("div", { className: "controls" }, ...labels, element("label", {}, "All columns", allColumns)),
-    element("div", { className: "scroll" }, table),
-    element("div", { className: "controls" }, back, next, count),
-  );
+  table.parentElement.before(element("div", { className: "controls" }, ...labels, element("label", {}, "All columns", allColumns)));
+  table.parentElement.after(element("div", { className: "controls" }, back, next, count));
   draw();
 }
 
+function unfold(hash) {
+  document.getElementById(hash.slice(1))?.querySelector(".topic")?.setAttribute("open", "");
+}
+
 document.querySelectorAll(".table").forEach(showTable);
+document.querySelectorAll("nav a").forEach((link) => link.addEventListener("click", () => unfold(link.hash)));
+unfold(location.hash);

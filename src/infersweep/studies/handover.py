@@ -150,6 +150,29 @@ class MemoryRow(CaseRow):
         return self.title_without_context + (f", context {self.context:,}" if self.context else "")
 
 
+class LoadPoint(CaseRow):
+    """A row of the load study. One that is not a point has no `workload`."""
+
+    variant: str = ""
+    model: str = ""
+    workload: str = ""
+    requests: int = 0
+    failed: int = 0
+    mean_isl: float = 0
+    mean_output_tokens: float = 0
+    output_tokens_per_s: float = nan
+    ttft_p50_ms: float | None = None
+    tpot_p50_ms: float | None = None
+    tpot_p50_low_ms: float | None = None
+    tpot_p50_high_ms: float | None = None
+    itl_p50_ms: float | None = None
+    e2e_p50_s: float | None = None
+    engine: str = ""
+    machine: str = ""
+    versions: str = ""
+    measured_at: str = ""
+
+
 class GenerateRow(CaseRow):
     model: str
     recipe: str

@@ -12,16 +12,18 @@ from pydantic import AfterValidator, BeforeValidator
 
 from infersweep.execution.worker import RunCase, Workspace
 from infersweep.inputs.schema import adapter_for, as_list, require_unique_names
+from infersweep.outputs.files import slug
 from infersweep.records.cases import Case, Expansion
 from infersweep.records.record import Record
 from infersweep.records.results import HandedRows, Result, Results, RowT
+from infersweep.studies.decisions import Decision
 
 SectionT = TypeVar("SectionT")
 SpecT = TypeVar("SpecT")
 EntryT = TypeVar("EntryT")
 OfferT = TypeVar("OfferT")
 
-NoiseKind = Literal["none", "timing", "cpu_timing", "paired", "device_time", "process_memory"]
+NoiseKind = Literal["none", "timing", "cpu_timing", "queueing", "paired", "device_time", "process_memory"]
 """What a figure does between two identical runs. compare/changes.py has the drift of each kind."""
 
 
@@ -58,6 +60,8 @@ class View:
     """The columns that get a menu of their values."""
     bounds: Mapping[str, Literal["min", "max"]] = field(default_factory=dict)
     """The numeric columns that get a filter."""
+    footnoted: str = ""
+    """A column whose rows repeat each other's sentences. Each is shown once, below the table."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +102,10 @@ class Study(ABC, Generic[SectionT, SpecT, RowT]):
     """Of its section, its table, its folders and its rules."""
     title: str
     """In the report."""
+    question: str
+    """Its own, which its first finding answers."""
+    main_plots: Sequence[str]
+    """The endings of an entry's plots that show that answer, the best first."""
     description: str
     """In the config's reference."""
     columns: Sequence[str]
@@ -165,12 +173,27 @@ class Study(ABC, Generic[SectionT, SpecT, RowT]):
 
         write_table(folder / "tables" / f"{self.name}.csv", self.columns, results.cells)
 
+    def more_results(self, results: Results[RowT]) -> Path | None:
+        """A table that `write_tables` wrote, with rows of results.csv that are no case's own."""
+        return None
+
     def draw(self, results: Results[RowT], folder: Path) -> None:
         """The folder stands for plots/<name>/. By default there are no plots."""
 
     @abstractmethod
     def findings(self, results: Results[RowT]) -> list[str]:
-        """A few sentences for the summary and the report."""
+        """A few sentences for the summary and the report. An entry's begin with its name."""
+
+    def decisions(self, results: Results[RowT], findings: Sequence[str]) -> list[Decision]:
+        """What it offers for the top of the report. By default, the first of its findings."""
+        if not (findings and (good := results.good_rows)):
+            return []
+        name = next((row.name for row in good if findings[0].startswith(f"{row.name}:")), good[0].name)
+        return [Decision(question=self.question, finding=findings[0], pictures=self.pictures_of(name))]
+
+    def warnings(self, results: Results[RowT]) -> list[str]:
+        """What may mislead although nothing failed, where that shows only once the cases have run."""
+        return []
 
     def problems(self, results: Results[RowT]) -> list[str]:
         """What fails the run although no case is to be retried."""
@@ -196,6 +219,10 @@ class Study(ABC, Generic[SectionT, SpecT, RowT]):
     @property
     def section_type(self) -> Any:
         return self._types[0]
+
+    def pictures_of(self, entry: str, *endings: str) -> list[str]:
+        """For a decision."""
+        return [f"{self.name}/{slug(entry)}_{ending}" for ending in (*endings, *self.main_plots)]
 
     def spec_of(self, case: Case) -> SpecT:
         return adapter_for(self._types[1]).validate_python(case.spec)  # type: ignore[no-any-return]

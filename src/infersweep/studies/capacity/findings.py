@@ -24,14 +24,23 @@ _BOTTLENECKS = {
 }
 
 
+def answer(rows: Sequence[CapacityRow]) -> str | None:
+    """For one entry. None if no candidate could be predicted."""
+    options = _predicted(rows)
+    if order := in_order(options):
+        return f"{rows[0].name}: {_answer(order[0])}"
+    if options and not any(row.max_rate_per_s for row in options):
+        return f"{rows[0].name}: {_nearest_miss(options)}"
+    return None
+
+
 def findings(rows: Sequence[CapacityRow]) -> Iterator[str]:
     for name, own in by_entry(rows).items():
-        options = [row for row in own if row.role == "prediction" and row.status == "ok"]
+        options = _predicted(own)
         order = in_order(options)
+        yield from filter(None, [answer(own)])
         if order:
-            yield from (f"{name}: {text}" for text in (_answer(order[0]), _one_replica(order[0])))
-        elif options and not any(row.max_rate_per_s for row in options):
-            yield f"{name}: {_nearest_miss(options)}"
+            yield f"{name}: {_one_replica(order[0])}"
         elif not options:
             yield f"{name}: no candidate could be predicted. {next((row.reason for row in own if row.reason), '')}"
         for row in (row for row in options if row.verification):
@@ -40,18 +49,20 @@ def findings(rows: Sequence[CapacityRow]) -> Iterator[str]:
             yield f"{name}: {_contest(order)}"
 
 
+def _predicted(rows: Sequence[CapacityRow]) -> list[CapacityRow]:
+    return [row for row in rows if row.role == "prediction" and row.status == "ok"]
+
+
 def _answer(pick: CapacityRow) -> str:
     within = f"within {pick.slo.in_words()}" if pick.slo.limits else "without overload"
     opening = "" if pick.kind == "measured" else _OPENINGS[pick.basis]
     if not (pick.requests_per_s and pick.replicas_likely and pick.replicas_fewest):
         return f"{opening}the pick {within} is {pick.case}. Give requests_per_s for the number of replicas."
     replicas = Replicas(likely=pick.replicas_likely, fewest=pick.replicas_fewest, planned=pick.replicas)
-    sentences = [f"{opening}{pick.requests_per_s:g} requests/s {within} needs {replicas.in_words()} of {pick.case}."]
+    need = f"{opening}{pick.requests_per_s:g} requests/s {within} needs {replicas.in_words()} of {pick.case}"
     if pick.replicas and pick.cards:
-        sentences.append(_plan(pick, replicas))
-    else:
-        sentences.append("It may miss the limits at any rate, so no number is sure to hold.")
-    return " ".join(filter(None, [*sentences, pick.caveat]))
+        return f"{need}, so {_plan(pick, replicas)}. {pick.caveat}".strip()
+    return f"{need}, but it may miss the limits at any rate, so no number is sure to hold. {pick.caveat}".strip()
 
 
 def _plan(pick: CapacityRow, replicas: Replicas) -> str:
@@ -59,8 +70,8 @@ def _plan(pick: CapacityRow, replicas: Replicas) -> str:
     what = counted(planned, "replica")
     if pick.device or pick.cards_per_replica > 1:
         what = f"{counted(pick.cards or 0, 'card')} in {what}"
-    opening = "Plan for at least" if pick.basis == "floor" and pick.kind != "measured" else "Plan for"
-    return f"{opening} {what}{f', at {rounded(pick.cost_per_hour)} an hour' if pick.cost_per_hour else ''}."
+    opening = "plan for at least" if pick.basis == "floor" and pick.kind != "measured" else "plan for"
+    return f"{opening} {what}{f', at {rounded(pick.cost_per_hour)} an hour' if pick.cost_per_hour else ''}"
 
 
 def _one_replica(pick: CapacityRow) -> str:

@@ -9,12 +9,13 @@ from typing import Any
 from infersweep.execution.worker import RunCase, Workspace
 from infersweep.records.cases import Case, Expansion
 from infersweep.records.record import Record
-from infersweep.records.results import PROVENANCE_COLUMNS, HandedRows, Result, Results
+from infersweep.records.results import PROVENANCE_COLUMNS, HandedRows, Result, Results, by_entry
 from infersweep.studies.capacity import cases
 from infersweep.studies.capacity.config import CapacityEntry
 from infersweep.studies.capacity.derived import with_decisions
 from infersweep.studies.capacity.rows import CapacityRow
 from infersweep.studies.capacity.spec import CapacitySpec
+from infersweep.studies.decisions import DEPLOYMENT, Decision
 from infersweep.studies.handover import MixedPointsWanted
 from infersweep.studies.study import Entries, Judged, NoiseKind, Planning, Study, View
 from infersweep.traffic.config import PERCENTILE_FIGURES, Slo
@@ -34,6 +35,8 @@ _COLUMNS = (
 class CapacityStudy(Study[Entries[CapacityEntry], CapacitySpec, CapacityRow]):
     name = "capacity"
     title = "Capacity"
+    question = DEPLOYMENT
+    main_plots = ("cost", "latency")
     description = "The cheapest deployment that holds some traffic, predicted by a simulator and checked by load tests."
     reads = ("serving",)
     columns = _COLUMNS
@@ -104,6 +107,17 @@ class CapacityStudy(Study[Entries[CapacityEntry], CapacitySpec, CapacityRow]):
         from infersweep.studies.capacity.findings import findings
 
         return list(findings(results.rows))
+
+    def decisions(self, results: Results[CapacityRow], findings: Sequence[str]) -> list[Decision]:
+        from infersweep.studies.capacity.findings import answer
+
+        decisions = []
+        for name, rows in by_entry(results.rows).items():
+            has_rivals = sum(bool(row.rank) for row in rows) > 1
+            pictures = self.pictures_of(name, "cost" if has_rivals else "latency")
+            if finding := answer(rows):
+                decisions.append(Decision(question=self.question, finding=finding, pictures=pictures))
+        return decisions
 
     def noise_kind(self, result: Result, metric: str) -> NoiseKind | None:
         """Two runs may pick different options, so only each option's own rate is compared."""

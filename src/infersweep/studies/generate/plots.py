@@ -13,14 +13,14 @@ from infersweep.studies.handover import GenerateRow
 
 # For each axis label: a row's figure, and the ends of its interval.
 _PANELS: dict[str, Callable[[GenerateRow], tuple[float, float, float]]] = {
-    "Prefill (s): lower is better": lambda row: (row.prefill_s, row.prefill_low_s, row.prefill_high_s),
-    "Decode (tokens/s): higher is better": lambda row: (
+    "Prefill (s):\nlower is better": lambda row: (row.prefill_s, row.prefill_low_s, row.prefill_high_s),
+    "Decode (tokens/s):\nhigher is better": lambda row: (
         row.decode_tokens_per_s,
         row.decode_low_tokens_per_s,
         row.decode_high_tokens_per_s,
     ),
     "Stored weights (MB)": lambda row: (row.weight_bytes * 1e-6, math.nan, math.nan),
-    "KL from the reference (nats): lower is better": lambda row: (row.kl, row.kl_low, row.kl_high),
+    "KL from the reference (nats):\nlower is better": lambda row: (row.kl, row.kl_low, row.kl_high),
 }
 
 

@@ -34,6 +34,8 @@ _COLUMNS = (
 class GenerateStudy(Study[Entries[GenerateEntry], GenerateSpec, GenerateRow]):
     name = "generate"
     title = "Whole models"
+    question = "What does each recipe gain?"
+    main_plots = ("recipes",)
     description = "Speed, memory and quality of whole models under each recipe. Their rows join the leaderboard."
     columns = _COLUMNS
     intervals = {

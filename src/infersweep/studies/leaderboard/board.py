@@ -5,9 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 
-from infersweep.studies.leaderboard import labels, processed
+from infersweep.studies.leaderboard import labels
 from infersweep.studies.leaderboard.frame import GROUP
 from infersweep.studies.leaderboard.pareto import on_the_front
+from infersweep.studies.leaderboard.readers import processed
+from infersweep.studies.leaderboard.workloads import with_lengths
 
 _LABELS = ["experiment", "model", "backend", "precision", "attention", "workload", "cause", "reason"]
 _SETUP = ["quantization", "kernel", "settings", "quantization_settings", "hardware", "versions"]
@@ -21,6 +23,7 @@ SCALE_NOTES = (_MIXED, _UNCHECKED)
 
 def identified(runs: pd.DataFrame) -> pd.DataFrame:
     """Gives each run a machine, and an `identity` that its copies in other files share."""
+    runs = runs.assign(workload=with_lengths(runs))
     # Spreadsheets and our own tables keep fewer digits than JSON.
     identity = _kinds(runs[_LABELS + _SETUP].join(runs[_FIGURES].apply(_six_digits)))
     is_named = runs["machine"] != ""
@@ -32,13 +35,15 @@ def identified(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def ranked(runs: pd.DataFrame, scores: pd.DataFrame | None) -> pd.DataFrame:
-    """In each group: by score, then fastest first."""
+    """In each group: by score, then fastest first. An emulated timing comes last, and has no rank."""
     board = without_repeats(_scored(runs, scores))
     keys = {"score": False, "decode_tokens_per_s": False, "prefill_s": True, "model": True, "experiment": True}
     board["group"] = _kinds(board[GROUP].apply(_in_natural_order), sort=True)
-    board = board.sort_values(["group", *keys], ascending=[True, *keys.values()])
+    board["is_emulated"] = board["kind"] == "emulated"
+    board = board.sort_values(["group", "is_emulated", *keys], ascending=[True, True, *keys.values()])
     board = board.reset_index(drop=True)
-    return board.assign(rank=board.groupby(GROUP).cumcount() + 1, pareto=on_the_front(board))
+    rank = (board.groupby("group").cumcount() + 1).astype("Int64").mask(board["is_emulated"])
+    return board.assign(rank=rank, pareto=on_the_front(board))
 
 
 def without_repeats(runs: pd.DataFrame) -> pd.DataFrame:

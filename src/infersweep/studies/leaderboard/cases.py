@@ -2,7 +2,9 @@
 
 import glob
 import itertools
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from infersweep.errors import InputError
 from infersweep.inputs.fingerprints import fingerprint
 from infersweep.inputs.number_format import has_plain_numbers
 from infersweep.inputs.schema import validate
+from infersweep.inputs.text import read_head
 from infersweep.inputs.yaml_files import read_yaml
 from infersweep.records.cases import MAX_CASES, Case, Demand, Expansion, Keyer, Shard, require_room
 from infersweep.records.record import Record
@@ -18,7 +21,13 @@ from infersweep.studies.leaderboard.config import HubPath, Leaderboard, Machines
 # Raise it when a change to a reader or a label changes the rows that a file gives.
 METHOD = 1
 _USUAL_MATCHES = 5
-_IN_A_FOLDER = ("benchmark.json", "perf-df-*.csv", "llm-perf-leaderboard-*.csv")
+_IN_A_FOLDER = (
+    "benchmark.json",
+    "perf-df-*.csv",
+    "llm-perf-leaderboard-*.csv",
+    "profile_export_aiperf.json",
+    "stage_*_lifecycle_metrics.json",
+)
 
 
 def expand(section: Leaderboard, machine: str) -> Expansion:
@@ -59,6 +68,8 @@ def _case(label: str, spec: dict[str, Any], machine: str, timeout_s: float) -> C
     keyed = spec | {"path": path.name, "content": fingerprint(path)} if path else spec
     if path and not has_plain_numbers(path):
         keyed["number_format"] = "of the file"  # Format 1 took each column's by itself, and may have misread some.
+    if _may_be_of_a_serving_tool(path, spec.get("names", [])):
+        keyed = keyed | {"served": 2}  # Format 1 grouped and labelled these runs wrongly.
     return Case(
         key=Keyer("leaderboard", METHOD, machine, {})(keyed),
         spec=spec,
@@ -69,6 +80,14 @@ def _case(label: str, spec: dict[str, Any], machine: str, timeout_s: float) -> C
         stands_for=_USUAL_MATCHES if "pattern" in spec else 0,
         inputs=(str(path),) if path else (),
     )
+
+
+def _may_be_of_a_serving_tool(path: Path | None, hub_names: list[str]) -> bool:
+    if not path:
+        return any(".json" in name and Path(name).name != "benchmark.json" for name in hub_names)
+    with suppress(InputError):
+        return bool(re.search(r'"(model_id|model_filename)"\s*:', read_head(path).text))
+    return False
 
 
 def _files_of(source: str, where: str) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -35,11 +35,14 @@ TEXT = (
     "versions", "measured_at", "note", "cause", "reason",
     "kl_basis",  # The reference and the text, without which two KLs cannot be compared.
     "guessed_machine",  # From the hardware, for a run whose file does not name its machine.
+    "test",  # Of a served run whose file does not state the lengths that were asked for: the rest of its workload.
+    "flag",  # What is wrong with the file's own figures.
 )
 NUMBERS = (
     "prefill_s", "per_token_s", "decode_tokens_per_s", "tokens_per_kwh", "memory_mb", "end_to_end_s", "score",
     "params_b", "prefill_low_s", "prefill_high_s", "decode_low_tokens_per_s", "decode_high_tokens_per_s",
     "kl", "top1_agreement", "weight_bytes", "ttft_s", "total_output_tokens_per_s",
+    "itl_s", "mean_input_tokens", "mean_output_tokens",
 )
 # fmt: on
 FILE = "rows.parquet"
@@ -47,6 +50,11 @@ GROUP = ["machine", "device", "workload"]
 """Runs are ranked and compared only where these are equal."""
 
 SCHEMA = pa.schema([(name, pa.string()) for name in TEXT] + [(name, pa.float64()) for name in NUMBERS])
+
+
+def group_name(machine: str, device: str, workload: str) -> str:
+    """For its plots."""
+    return f"{machine} {workload} {device}"
 
 
 def as_runs(columns: Mapping[str, Any] | Sequence[Mapping[str, Any]] | pd.DataFrame) -> pd.DataFrame:
@@ -64,7 +72,8 @@ def save(runs: pd.DataFrame, path: Path) -> None:
 
 
 def load(paths: Mapping[str, Path]) -> pd.DataFrame:
-    """For each source, its stored runs."""
+    """For each source, its stored runs. Those of an earlier release lack some columns."""
     tables = [pyarrow.parquet.ParquetFile(path).read() for path in paths.values()]
-    frame = pa.concat_tables([SCHEMA.empty_table(), *tables]).to_pandas()
+    frame = pa.concat_tables([SCHEMA.empty_table(), *tables], promote_options="default").to_pandas()
+    frame = frame.fillna({"test": "", "flag": ""})
     return frame.assign(source=np.repeat(np.array(list(paths), object), [len(table) for table in tables]))

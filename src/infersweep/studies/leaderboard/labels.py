@@ -12,7 +12,7 @@ _METHODS = {"bnb": "BnB", "bitsandbytes": "BnB", "gptq": "GPTQ", "awq": "AWQ", "
 _KERNELS = {"gemm": "GEMM", "gemv": "GEMV", "marlin": "Marlin"}
 _BACKEND_KEYS = {"load_in_8bit": "Quantized.8bit", "load_in_4bit": "Quantized.4bit", "use_fp8": "FP8"}
 _BACKEND_KEYS |= dict.fromkeys(("quantization", "quantize", "auto_quantization", "ptq_quantization"), "Quantized")
-GGUF_TYPE = re.compile(r"\b(B?F16|F32|[IT]?Q\d\w*|MXFP4)\b(?: - ([SML]))?", re.IGNORECASE)
+GGUF_TYPE = re.compile(r"(?<![a-z\d])(B?F16|F32|[IT]?Q\d\w*|MXFP4)(?![a-z\d])(?: - ([SML]))?", re.IGNORECASE)
 PRECISION_OF_GGUF = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 # The options that the two labels already express, and those that only size a kernel's buffers.
 _LABELLED = re.compile(
@@ -57,7 +57,7 @@ def gguf(name: str) -> str:
 
 def from_model_name(model: str) -> str:
     """A checkpoint that is already quantized needs no setting, so only its name tells."""
-    found = re.search(r"(?<=[-_.])(gptq|awq|bnb|fp8|fp4|int[48]|w[48]a\d+|[48]bit)(?![a-z])", model.lower())
+    found = re.search(r"(?<=[-_.])(gptq|awq|bnb|fp8|(?:mx|nv)?fp4|int[48]|w[48]a\d+|[48]bit)(?![a-z])", model.lower())
     return _METHODS.get(found[0], found[0]) if found else UNQUANTIZED
 
 

@@ -1,6 +1,6 @@
-"""The generate study's rows as runs of the board."""
+"""The rows of this run's generate and load studies as runs of the board."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
@@ -8,17 +8,26 @@ import pandas as pd
 from infersweep.outputs.tables import as_written
 from infersweep.recipes.names import parse_recipe
 from infersweep.recipes.plans import MIXED
-from infersweep.studies.handover import GenerateRow
+from infersweep.records.results import HandedRows
+from infersweep.studies.handover import GenerateRow, LoadPoint
 from infersweep.studies.leaderboard import labels
 from infersweep.studies.leaderboard.frame import NUMBERS, TEXT, as_runs
+from infersweep.studies.leaderboard.readers import own_load
+
+SOURCES = GENERATE_SOURCE, LOAD_SOURCE = "tables/generate.csv", "tables/load.csv"
 
 
-def own_runs(rows: Sequence[GenerateRow]) -> pd.DataFrame:
-    """Its failed cases fail the run, and are listed there."""
-    by_record = {row.record: row for row in reversed(rows) if row.status == "ok"}
-    runs = as_runs([_run(row) for row in by_record.values()])
-    # With a table's digits, so that the board is the same whether a run comes from here or from an earlier board.
-    return runs.assign(**{name: runs[name].map(as_written) for name in NUMBERS}, source="tables/generate.csv")
+def own_runs(handed: HandedRows) -> Iterator[pd.DataFrame]:
+    """Their failed cases fail the run, and are listed there."""
+    by_record = {row.record: row for row in reversed(handed.read("generate", GenerateRow)) if row.status == "ok"}
+    points = [row for row in handed.read("load", LoadPoint) if row.status == "ok" and row.workload]
+    rows = {
+        GENERATE_SOURCE: [_run(row) for row in by_record.values()],
+        LOAD_SOURCE: [own_load.row_of(point) | {"kind": point.kind} for point in points],
+    }
+    for source, runs in ((source, as_runs(own)) for source, own in rows.items() if own):
+        # With a table's digits, so that the board is the same whether a run comes from here or from an earlier board.
+        yield runs.assign(**{name: runs[name].map(as_written) for name in NUMBERS}, source=source)
 
 
 def _run(row: GenerateRow) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from infersweep.outputs.files import slug
 from infersweep.outputs.plotting import Palette
 from infersweep.records.results import Results
 from infersweep.studies.leaderboard import labels, speedups, table
-from infersweep.studies.leaderboard.frame import GROUP
+from infersweep.studies.leaderboard.frame import GROUP, group_name
 from infersweep.studies.leaderboard.spec import SourceRow
 
 MAX_GROUPS = 12
@@ -35,7 +35,7 @@ def draw(results: Results[SourceRow], folder: Path) -> None:
     groups = sorted(board.groupby(GROUP), key=lambda item: -len(item[1]))[:MAX_GROUPS]
     for key, runs in groups:
         machine, device, workload = key
-        stem = slug(f"{machine} {workload} {device}")
+        stem = slug(group_name(*key))
         setting = f"{plotting.shorten(machine)}{f' ({device})' if device else ''}, {workload}."
         if len(runs) > 1:
             plotting.save(_front(runs, setting, palette), folder / f"{stem}_pareto.png")

@@ -5,6 +5,9 @@ from typing import Literal
 from infersweep.inputs.schema import Section
 from infersweep.records.results import CaseRow
 
+RESULTS_FILE = "jobs/leaderboard/results.csv"
+"""The runs as rows of results.csv."""
+
 Holds = Literal["runs", "scores"]
 
 

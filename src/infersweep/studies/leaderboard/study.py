@@ -1,6 +1,6 @@
 """The leaderboard study."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,11 @@ from infersweep.execution.worker import RunCase, Workspace
 from infersweep.records.cases import Case, Expansion
 from infersweep.records.record import Record
 from infersweep.records.results import Result, Results
+from infersweep.studies.decisions import Decision
 from infersweep.studies.leaderboard import cases
 from infersweep.studies.leaderboard.config import Leaderboard
-from infersweep.studies.leaderboard.spec import HubFile, LocalFile, SourceRow
-from infersweep.studies.study import Planning, Study, View
+from infersweep.studies.leaderboard.spec import RESULTS_FILE, HubFile, LocalFile, SourceRow
+from infersweep.studies.study import Judged, Planning, Study, View
 
 
 class LeaderboardStudy(Study[Leaderboard, LocalFile | HubFile, SourceRow]):
@@ -20,18 +21,26 @@ class LeaderboardStudy(Study[Leaderboard, LocalFile | HubFile, SourceRow]):
 
     name = "leaderboard"
     title = "Leaderboard"
+    question = "Which run leads?"
+    main_plots = ("pareto", "speedups")
     description = "Published runs, ranked on one board."
-    reads = ("generate",)
+    reads = ("generate", "load")
     tables_read_rows = True
     columns = ()
     more_tables = ("leaderboard_failures", "leaderboard_speedups")
-    metrics = {}
+    metrics = {
+        "prefill_s": Judged("lower", "timing", has_interval=False),
+        "decode_tokens_per_s": Judged("higher", "timing", has_interval=False),
+        "total_output_tokens_per_s": Judged("higher", "timing", has_interval=False),
+        "ttft_s": Judged("lower", "queueing", has_interval=False),
+        "memory_mb": Judged("lower", "process_memory"),
+    }
     views = [
         View(
             table="leaderboard",
             title="Runs",
             columns="machine workload rank Model Open Decode Prefill Memory Precision Quantization Attention Kernel kl "
-            "pareto kind",
+            "pareto kind flag",
             choices="machine workload Precision Quantization Attention Kernel pareto",
             bounds={"Open": "min", "Memory": "max"},
         ),
@@ -53,8 +62,8 @@ class LeaderboardStudy(Study[Leaderboard, LocalFile | HubFile, SourceRow]):
     def section_in_run(self, given: Leaderboard | None, sections: Collection[str]) -> Leaderboard | None:
         if "generate" in sections:
             return given or Leaderboard()
-        if given and not (given.sources or given.hardware):
-            raise ValueError("leaderboard has nothing to rank. Give it sources or hardware, or add generate")
+        if given and not (given.sources or given.hardware or "load" in sections):
+            raise ValueError("leaderboard has nothing to rank. Give it sources or hardware, or add generate or load")
         return given
 
     def expand(self, section: Leaderboard, planning: Planning) -> Expansion:
@@ -83,10 +92,26 @@ class LeaderboardStudy(Study[Leaderboard, LocalFile | HubFile, SourceRow]):
 
         write(results, folder)
 
+    def more_results(self, results: Results[SourceRow]) -> Path:
+        return results.output_dir / RESULTS_FILE
+
     def findings(self, results: Results[SourceRow]) -> list[str]:
-        from infersweep.studies.leaderboard.table import findings
+        from infersweep.studies.leaderboard.findings import findings
 
         return findings(results)
+
+    def decisions(self, results: Results[SourceRow], findings: Sequence[str]) -> list[Decision]:
+        from infersweep.studies.leaderboard.findings import largest_group
+
+        group = largest_group(results)
+        return (
+            [Decision(question=self.question, finding=findings[0], pictures=self.pictures_of(group))] if group else []
+        )
+
+    def warnings(self, results: Results[SourceRow]) -> list[str]:
+        from infersweep.studies.leaderboard.findings import warnings
+
+        return list(warnings(results))
 
     def problems(self, results: Results[SourceRow]) -> list[str]:
         sources = [row for row in results.rows if row.holds == "runs"]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from infersweep.outputs.wording import rounded
+from infersweep.outputs.wording import counted, rounded
 from infersweep.records.results import by_entry
 from infersweep.studies.load.rows import LoadRow
 from infersweep.studies.load.table import is_surely_ahead, ranked
@@ -29,6 +29,13 @@ _VERDICTS = {
 }
 
 
+def answer(rows: Sequence[LoadRow]) -> str | None:
+    """For one entry: the rate that its best variant holds, or else its best point."""
+    if order := ranked([row for row in rows if row.role == "rate"]):
+        return _held(order[0])
+    return next(map(_one_point, _best_points(rows)), None)
+
+
 def findings(rows: Sequence[LoadRow]) -> Iterator[str]:
     for name, own in by_entry(rows).items():
         order = ranked([row for row in own if row.role == "rate"])
@@ -41,14 +48,20 @@ def findings(rows: Sequence[LoadRow]) -> Iterator[str]:
             cure = "Try more requests, or lower rates."
             yield f"{row.title}: the points do not show which rate holds. {cure} {row.note}".strip()
         if not any(row.role == "rate" for row in own):
-            # For each variant, the busiest point that does not miss the limits, if it has one.
-            best_first = sorted(points, key=lambda row: (row.slo_met == "no", -row.output_tokens_per_s))
-            best = {row.variant: row for row in reversed(best_first)}
-            yield from map(_one_point, [row for row in best_first if best[row.variant] is row][:_SHOWN_VARIANTS])
+            yield from map(_one_point, _best_points(own)[:_SHOWN_VARIANTS])
         listed = [row for row in points if row.step is None]
         if noted := [row for row in listed if row.note]:
             last = noted[-1]
-            yield f"{name}: {len(noted)} of {len(listed)} points have a note. At {last.case}: {last.note}"
+            share = f"{len(noted)} of {counted(len(listed), 'point')}"
+            yield f"{name}: there is a note on {share}. At {last.case}: {last.note}"
+
+
+def _best_points(rows: Sequence[LoadRow]) -> list[LoadRow]:
+    """For each variant, the busiest point that does not miss the limits, if it has one. The best comes first."""
+    points = (row for row in rows if row.role == "point" and row.status == "ok")
+    best_first = sorted(points, key=lambda row: (row.slo_met == "no", -row.output_tokens_per_s))
+    best = {row.variant: row for row in reversed(best_first)}
+    return [row for row in best_first if best[row.variant] is row]
 
 
 def _held(row: LoadRow) -> str:

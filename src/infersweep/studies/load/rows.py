@@ -3,14 +3,12 @@
 from math import nan
 from typing import Literal
 
-from infersweep.records.results import CaseRow
+from infersweep.studies.handover import LoadPoint
 from infersweep.traffic.config import Slo
 
 
-class LoadRow(CaseRow):
+class LoadRow(LoadPoint):
     role: Literal["point", "rate"]
-    variant: str = ""
-    model: str = ""
     slo: Slo = Slo()
     num_gpus: int = 1
 
@@ -19,13 +17,9 @@ class LoadRow(CaseRow):
     """Its place in a search."""
     rate_per_s: float | None = None
     concurrency: int | None = None
-    requests: int = 0
     backlog: str = ""
     slo_met: str = ""
     achieved_per_s: float = nan
-    output_tokens_per_s: float = nan
-    ttft_p50_ms: float | None = None
-    tpot_p50_ms: float | None = None
 
     # Of the rate that holds.
     max_rate_per_s: float = nan

@@ -1,5 +1,6 @@
 """The load study."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from infersweep.execution.worker import RunCase, Workspace
 from infersweep.records.cases import Case, Expansion
 from infersweep.records.record import Record
-from infersweep.records.results import PROVENANCE_COLUMNS, Result, Results
+from infersweep.records.results import PROVENANCE_COLUMNS, Result, Results, by_entry
+from infersweep.studies.decisions import RATE, Decision
 from infersweep.studies.load import cases
 from infersweep.studies.load.config import LoadEntry
 from infersweep.studies.load.rows import LoadRow
@@ -27,7 +29,7 @@ _COLUMNS = (
     "step", "counted", "duration_s", "mean_isl", "mean_output_tokens", "client_busy_percent", "host_busy_percent",
     "cache_hit_share", "preemptions", "peak_queue", "peak_running", "peak_kv_usage", "max_kv_tokens", "slots",
     "model", "served_model", "engine", "engine_version", "source", "num_gpus", "requests_file", "case",
-    *PROVENANCE_COLUMNS,
+    *PROVENANCE_COLUMNS, "workload",
 )
 # fmt: on
 
@@ -35,6 +37,8 @@ _COLUMNS = (
 class LoadStudy(Study[Entries[LoadEntry], LoadSpec, LoadRow]):
     name = "load"
     title = "Load"
+    question = RATE
+    main_plots = ("ranking", "latency")
     description = "Load tests of OpenAI-compatible servers, and the request rate that each holds."
     columns = _COLUMNS
     more_tables = ("load_capacity",)
@@ -83,8 +87,11 @@ class LoadStudy(Study[Entries[LoadEntry], LoadSpec, LoadRow]):
         return derive(result)
 
     def cells(self, result: Result) -> dict[str, Any]:
-        load = result.case.spec.get("load", {})
-        return {key: load.get(key) for key in ("rate_per_s", "concurrency")} | super().cells(result)
+        spec = self.spec_of(result.case)
+        if spec.role != "point":
+            return super().cells(result)
+        asked = {"rate_per_s": spec.load.rate_per_s, "concurrency": spec.load.concurrency, "workload": spec.in_words()}
+        return asked | super().cells(result)
 
     def write_tables(self, results: Results[LoadRow], folder: Path) -> None:
         from infersweep.studies.load.table import write
@@ -100,6 +107,15 @@ class LoadStudy(Study[Entries[LoadEntry], LoadSpec, LoadRow]):
         from infersweep.studies.load.findings import findings
 
         return list(findings(results.rows))
+
+    def decisions(self, results: Results[LoadRow], findings: Sequence[str]) -> list[Decision]:
+        from infersweep.studies.load.findings import answer
+
+        return [
+            Decision(question=self.question, finding=finding, pictures=self.pictures_of(name))
+            for name, rows in by_entry(results.rows).items()
+            if (finding := answer(rows))
+        ]
 
     def noise_kind(self, result: Result, metric: str) -> NoiseKind | None:
         """Two searches choose different points, so only their answers are compared."""

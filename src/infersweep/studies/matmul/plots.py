@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -127,13 +128,26 @@ def _roofline(good: pd.DataFrame, setting: str, palette: Palette) -> Figures:
         roofs = rows[["peak_tflops", "peak_gbps"]].dropna().drop_duplicates()
         for peak_tflops, peak_gbps in roofs.itertuples(index=False):
             axes.plot(intensity, np.minimum(peak_tflops, intensity * peak_gbps / 1e3), color="black", linewidth=1)
-        peaks = ", ".join(f"{peak:.3g}" for peak in sorted(roofs["peak_tflops"].unique()))
-        title = f"{execution}: ceilings {rows['peak_gbps'].max():,.0f} GB/s and {peaks or 'unknown'} TFLOP/s"
-        axes.set(title=title, xlabel="FLOP per byte moved", ylabel="TFLOP/s")
+        axes.set(title=execution, xlabel="FLOP per byte moved", ylabel="TFLOP/s")
+        _label_ceilings(axes, roofs, intensity)
         plotting.log_axis(axes, "x")
         plotting.log_axis(axes, "y")
     palette.add_legend(figure, _series(good))
     yield "roofline", figure
+
+
+def _label_ceilings(axes: Axes, roofs: pd.DataFrame, intensity: np.ndarray) -> None:
+    """Each flat part at its right end, and the slope at its left."""
+    if roofs.empty:
+        return
+    words: dict[str, Any] = {"textcoords": "offset points", "size": 8}
+    gbps = roofs["peak_gbps"].max()
+    start = (intensity[0], min(roofs["peak_tflops"].max(), intensity[0] * gbps / 1e3))
+    axes.annotate(f"memory: {gbps:,.0f} GB/s", start, (8, -6), **words)
+    for tflops in roofs["peak_tflops"].unique():
+        end = (intensity[-1], min(tflops, intensity[-1] * gbps / 1e3))
+        beyond = "" if end[1] == tflops else ", off to the right"
+        axes.annotate(f"compute: {tflops:.3g} TFLOP/s{beyond}", end, (0, 3), ha="right", **words)
 
 
 def _heat_map(entry: pd.DataFrame, setting: str) -> Figures:

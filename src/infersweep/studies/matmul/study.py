@@ -34,6 +34,8 @@ _COLUMNS = (
 class MatmulStudy(Study[Matmul, AnySpec, MatmulRow]):
     name = "matmul"
     title = "Matmuls"
+    question = "Which recipe speeds up a matmul?"
+    main_plots = ("heatmap",)
     description = "Quantized and sparse matmuls. Its keys may stand at top level instead, as in torchao's files."
     columns = _COLUMNS
     intervals = {"time_ms": ("time_low_ms", "time_high_ms"), "speedup": ("speedup_low", "speedup_high")}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from infersweep.outputs.files import slug
 from infersweep.outputs.tables import Row, write_table
+from infersweep.outputs.wording import counted
 from infersweep.records.results import Result, Results, by_entry
 from infersweep.studies.handover import MatmulRow
 from infersweep.studies.matmul import comparisons
@@ -36,21 +37,21 @@ def findings(results: Results[MatmulRow]) -> list[str]:
         if faster := [row for row in recipes if row.speedup_low > 1]:
             best = max(faster, key=lambda row: row.speedup)
             lines.append(
-                f"{name}: {len(faster)} of {len(recipes)} measured cases beat the baseline. Most: {best.case}, "
-                f"{best.speedup:.2f}x ({best.speedup_low:.2f} to {best.speedup_high:.2f}), "
-                f"SQNR {best.sqnr_db:.0f} dB."
+                f"{name}: {best.case} gains most, at {best.speedup:.2f}x ({best.speedup_low:.2f} to "
+                f"{best.speedup_high:.2f}) and an SQNR of {best.sqnr_db:.0f} dB. The baseline is beaten in "
+                f"{len(faster)} of {counted(len(recipes), 'measured case')}."
             )
         elif recipes:
-            lines.append(f"{name}: none of {len(recipes)} measured cases beats the baseline.")
+            lines.append(f"{name}: no recipe beats the baseline, in {counted(len(recipes), 'measured case')}.")
     if noise := [abs(row.speedup - 1) for row in measured if row.recipe == "baseline"]:
         lines.append(f"Noise floor: the baseline differs from its own copy by at most {max(noise):.1%}.")
     if loose := [row for row in measured if row.speedup_high > _LOOSE_RATIO * row.speedup_low]:
         lines.append(
-            f"{len(loose)} speed-ups are uncertain by more than 10%. Raise timing.max_time_s, or measure their entry "
-            "again on a quieter host, with --again NAME."
+            f"The speed-up is uncertain by more than 10% in {counted(len(loose), 'case')}. Raise timing.max_time_s, or "
+            "measure again on a quieter host, with --again NAME."
         )
     if noted := [row for row in measured if row.note]:
-        lines.append(f"{len(noted)} measured rows have a note. The first: {noted[0].note}")
+        lines.append(f"There is a note on {counted(len(noted), 'measured row')}. The first: {noted[0].note}")
     return lines
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,7 +25,8 @@ _Item = TypeVar("_Item")
 _BELOW_ONE_USER = 0.7
 """Where a band that reaches 0 ends on a logarithmic axis."""
 _BARS_PER_PAGE = 30
-_LINES_PER_PAGE = 9
+_LINES_IN_ONE_PANEL = 9
+_PANELS_PER_PAGE = 9
 _MOST_PAGES = 4
 """Of each plot of an entry. Nobody reads a hundred, and drawing them would take longer than the sizing."""
 _PARTS = {
@@ -40,7 +42,9 @@ _VERDICTS: dict[Verdict, str] = {"fits": "", "unknown": " (cache unknown)"}
 def draw(results: Results[MemoryRow], folder: Path) -> None:
     for name, rows in by_entry(results.good_rows).items():
         _draw_pages(_breakdown, rows, _BARS_PER_PAGE, folder, f"{slug(name)}_breakdown")
-        _draw_pages(_users_by_context, _lines(rows), _LINES_PER_PAGE, folder, f"{slug(name)}_batch_vs_context")
+        _draw_pages(
+            _users_by_context, _panels(_lines(rows)), _PANELS_PER_PAGE, folder, f"{slug(name)}_batch_vs_context"
+        )
         if len(rows) > 1 and any(row.fits for row in rows):
             ranked = sorted(rows, key=lambda row: (row.context or 0, -row.total_batch_lb))
             _draw_pages(_users_by_card, ranked, _BARS_PER_PAGE, folder, f"{slug(name)}_users_by_card")
@@ -108,16 +112,49 @@ def _lines(rows: Sequence[MemoryRow]) -> list[list[MemoryRow]]:
     return list(lines.values())
 
 
-def _users_by_context(lines: Sequence[Sequence[MemoryRow]], part: str) -> Figure:
+@dataclass(frozen=True)
+class _Panel:
+    title: str
+    lines: dict[str, Sequence[MemoryRow]]
+
+
+def _panels(lines: Sequence[Sequence[MemoryRow]]) -> list[_Panel]:
+    """Many lines are parted so that all the cards stand side by side, or with one card, all the layouts."""
+    has_one_card = len({rows[0].device for rows in lines}) == 1
+    panels: dict[str, _Panel] = {}
+    for rows in lines:
+        row = rows[0]
+        setup = row.title_without_context.removeprefix(f"{row.short_model}, {row.device}, ")
+        if len(lines) <= _LINES_IN_ONE_PANEL:
+            title, label = "", row.title_without_context
+        elif has_one_card:
+            title, label = f"{row.short_model}, {row.device}", setup
+        else:
+            title, label = f"{row.short_model}, {setup}", row.device
+        panels.setdefault(title, _Panel(title, {})).lines[label + _flagged(row)] = rows
+    return list(panels.values())
+
+
+def _users_by_context(panels: Sequence[_Panel], part: str) -> Figure:
+    series = [(label, rows[0]) for panel in panels for label, rows in panel.lines.items()]
     caption = (
-        f"{plotting.shorten(lines[0][0].name)}: for one replica. A band is the interval, a ring a context that was "
+        f"{plotting.shorten(series[0][1].name)}: for one replica. A band is the interval, a ring a context that was "
         f"asked about, and a line ends at the longest context possible.{part}"
     )
-    figure = plotting.titled_figure(11, 5, "How many users fit at each context length?", caption)
-    series = [(row.title_without_context + _flagged(row), row.kind) for row, *_ in lines]
-    axes, palette = figure.add_subplot(), Palette(name for name, _ in series)
-    for rows, (name, kind) in zip(lines, series, strict=True):
-        style, (lengths, users) = palette.style(name, kind), zip(*rows[0].curve, strict=True)
+    figure, all_axes = plotting.panels(len(panels), "How many users fit at each context length?", caption)
+    figure.set_figwidth(figure.get_figwidth() + (2.6 if len(panels) == 1 else 0))
+    palette = Palette(label for label, _ in series)
+    for axes, panel in zip(all_axes, panels, strict=True):
+        _draw_panel(axes, panel, palette)
+    palette.add_legend(figure, ((label, row.kind) for label, row in series), width=70)
+    return figure
+
+
+def _draw_panel(axes: Axes, panel: _Panel, palette: Palette) -> None:
+    lines = panel.lines.values()
+    axes.set_title(plotting.shorten(panel.title), pad=14)
+    for label, rows in panel.lines.items():
+        style, (lengths, users) = palette.style(label, rows[0].kind), zip(*rows[0].curve, strict=True)
         axes.plot(lengths, users, **style)
         if rows[0].curve_ends:
             lows, highs = np.maximum(_BELOW_ONE_USER, rows[0].curve_ends).T
@@ -131,8 +168,6 @@ def _users_by_context(lines: Sequence[Sequence[MemoryRow]], part: str) -> Figure
     for context in sorted({row.context for rows in lines for row in rows if row.context}):
         axes.axvline(context, color=plotting.GREY, linewidth=0.6, linestyle=":")
         axes.text(context, 1, f"{context:,}", transform=axes.get_xaxis_transform(), ha="center", va="bottom", size=8)
-    palette.add_legend(figure, series, width=70)
-    return figure
 
 
 def _users_by_card(rows: Sequence[MemoryRow], part: str) -> Figure:

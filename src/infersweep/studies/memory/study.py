@@ -47,6 +47,8 @@ def _totals(cells: dict[str, Any]) -> dict[str, int]:
 class MemoryStudy(Study[Entries[MemoryEntry], MemorySpec, MemoryRow]):
     name = "memory"
     title = "Memory"
+    question = "Does it fit, and for how many users?"
+    main_plots = ("users_by_card", "breakdown")
     description = "Memory bounds of models on cards."
     columns = _COLUMNS
     intervals = {

@@ -34,14 +34,32 @@ def write(results: Results[MemoryRow], columns: Sequence[str], folder: Path) -> 
 
 
 def findings(results: Results[MemoryRow]) -> list[str]:
-    good = results.good_rows
-    lines = [f"{row.name}: {_sentence(row)}" for row in good[:_SHOWN_FINDINGS]]
-    if len(good) > _SHOWN_FINDINGS:
-        verdicts = Counter(row.verdict for row in good)
+    """A few deployments are all listed, the best first. Of many, there are the best for each model and context."""
+    lines = []
+    for name, rows in by_entry(results.good_rows).items():
+        ranked = sorted(rows, key=lambda row: (row.verdict != "fits", not row.fits, row.cards, -row.total_batch_lb))
+        if len(rows) <= _SHOWN_FINDINGS:
+            lines += [f"{name}: {_sentence(row)}" for row in ranked]
+            continue
+        questions = dict.fromkeys((row.model, row.context) for row in rows)
+        for question in list(questions)[:_SHOWN_FINDINGS]:
+            lines += (
+                f"{name}: {line}" for line in _best([row for row in ranked if (row.model, row.context) == question])
+            )
+        verdicts = Counter(row.verdict for row in rows)
         others = [f"{verdicts[verdict]:,} {verdict}" for verdict in _COUNTED_APART if verdicts[verdict]]
         rest = f" Of the others, {listed(others)}." if others else ""
-        lines.append(f"In all, {verdicts['fits']:,} of {len(good):,} deployments fit.{rest}")
+        lines.append(f"{name}: in all, {verdicts['fits']:,} of {len(rows):,} deployments fit.{rest}")
     return lines
+
+
+def _best(ranked: Sequence[MemoryRow]) -> Iterator[str]:
+    if not (fitting := [row for row in ranked if row.verdict == "fits"]):
+        yield f"none is sure to fit, such as {_sentence(ranked[0])}"
+        return
+    yield f"the fewest cards are with {_sentence(fitting[0])}"
+    if (densest := max(fitting, key=lambda row: row.total_batch_lb / row.cards)) is not fitting[0]:
+        yield f"the most users for each card are with {_sentence(densest)}"
 
 
 def _sentence(row: MemoryRow) -> str:

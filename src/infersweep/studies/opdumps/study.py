@@ -3,15 +3,17 @@
 import json
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from infersweep.execution.worker import RunCase, Workspace
 from infersweep.outputs.files import slug
 from infersweep.outputs.tables import Row, plain, read_table, write_table
+from infersweep.outputs.wording import counted
 from infersweep.records.cases import Expansion
 from infersweep.records.results import Results
+from infersweep.studies.decisions import SLOWER, Decision
 from infersweep.studies.opdumps import cases
 from infersweep.studies.opdumps.config import DumpEntry
 from infersweep.studies.opdumps.rows import DIFF_COLUMNS, TOP_OPS_COLUMNS, DumpRow
@@ -32,6 +34,8 @@ _SHOWN_FINDINGS = 5
 class DumpStudy(Study[Entries[DumpEntry], DumpEntry, DumpRow]):
     name = "opdumps"
     title = "Op dumps"
+    question = "Where does the time go?"
+    main_plots = ("time_by_op",)
     description = "Tenstorrent profiler dumps."
     columns = _COLUMNS
     more_tables = ("opdumps_ops", "opdumps_changes")
@@ -114,16 +118,37 @@ class DumpStudy(Study[Entries[DumpEntry], DumpEntry, DumpRow]):
             if row.diff == "not slower":
                 lines.append(f"{name}: {_since_the_baseline(row)}")
             if row.invalid_ops:
-                lines.append(f"{name}: {row.invalid_ops:,} ops have no valid timing, and are missing from the sums.")
+                lines.append(f"{name}: the sums lack {counted(row.invalid_ops, 'op')} without a valid timing.")
         return lines
 
-    def problems(self, results: Results[DumpRow]) -> list[str]:
-        return [
-            f"{row.name}: {row.gate_misses} gate checks failed, all in opdumps/{slug(row.name)}/gate.csv:"
-            + "".join(f"\n    {miss}" for miss in row.misses)
+    def decisions(self, results: Results[DumpRow], findings: Sequence[str]) -> list[Decision]:
+        changes = [
+            Decision(
+                question=SLOWER,
+                finding=f"{row.name}: {_since_the_baseline(row)}",
+                pictures=self.pictures_of(row.name, "diff"),
+                is_alarm=row.diff == "slower",
+            )
+            for row in results.good_rows
+            if row.diff
+        ]
+        gates = [
+            Decision(question=SLOWER, finding=_gate_misses(row), pictures=self.pictures_of(row.name), is_alarm=True)
             for row in results.good_rows
             if row.gate_misses
-        ] + [f"{row.name}: {_since_the_baseline(row)}" for row in results.good_rows if row.diff == "slower"]
+        ]
+        return [*changes, *gates, *super().decisions(results, findings)]
+
+    def problems(self, results: Results[DumpRow]) -> list[str]:
+        gates = [_gate_misses(row) for row in results.good_rows if row.gate_misses]
+        return gates + [f"{row.name}: {_since_the_baseline(row)}" for row in results.good_rows if row.diff == "slower"]
+
+
+def _gate_misses(row: DumpRow) -> str:
+    failed = counted(row.gate_misses or 0, "gate check")
+    return f"{row.name}: {failed} failed. See opdumps/{slug(row.name)}/gate.csv:" + "".join(
+        f"\n    {miss}" for miss in row.misses
+    )
 
 
 def _since_the_baseline(row: DumpRow) -> str:

@@ -1,17 +1,20 @@
 """The quantize study."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from infersweep.execution.worker import RunCase, Workspace
 from infersweep.outputs.files import slug
+from infersweep.recipes.plans import MIXED
 from infersweep.records.cases import Expansion
 from infersweep.records.results import PROVENANCE_COLUMNS, Result, Results, by_entry
+from infersweep.studies.decisions import MODEL, Decision
 from infersweep.studies.quantize import cases
 from infersweep.studies.quantize.config import QuantizeEntry
-from infersweep.studies.quantize.findings import findings
+from infersweep.studies.quantize.findings import answer, findings
 from infersweep.studies.quantize.rows import LAYERS_FILE, QuantizeRow
 from infersweep.studies.quantize.spec import QuantizeSpec
 from infersweep.studies.study import Entries, Judged, Planning, Study, View
@@ -29,6 +32,8 @@ _COLUMNS = (
 class QuantizeStudy(Study[Entries[QuantizeEntry], QuantizeSpec, QuantizeRow]):
     name = "quantize"
     title = "Quantized models"
+    question = MODEL
+    main_plots = ("front",)
     description = "The smallest or fastest mix of recipes for a whole model, within a budget of KL, saved for serving."
     reads = ("matmul",)
     columns = _COLUMNS
@@ -72,6 +77,13 @@ class QuantizeStudy(Study[Entries[QuantizeEntry], QuantizeSpec, QuantizeRow]):
 
     def findings(self, results: Results[QuantizeRow]) -> list[str]:
         return [line for rows in by_entry(results.good_rows).values() for line in findings(rows)]
+
+    def decisions(self, results: Results[QuantizeRow], findings: Sequence[str]) -> list[Decision]:
+        return [
+            Decision(question=self.question, finding=answer(row), pictures=self.pictures_of(row.name))
+            for row in results.good_rows
+            if row.plan == MIXED
+        ]
 
 
 STUDY = QuantizeStudy()

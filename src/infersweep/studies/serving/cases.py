@@ -59,7 +59,11 @@ def expand(entries: Sequence[ServingEntry], planning: Planning) -> Expansion:
                 reads_rows=bool(deployment),
             )
         )
-        warnings += (f"{entry.name}: {warning}" for warning in _warnings(entry, len(deployments)))
+        if len(deployments) > 1:
+            warnings.append(
+                f"{entry.name}: {len(deployments)} memory deployments match, so none gives max_kv_tokens. "
+                "Give decode.max_kv_tokens."
+            )
         offers.append(_offer(entry, cases))
     cases = [case for shard in shards for case in shard.cases]
     return Expansion(cases=cases, shards=shards, warnings=warnings, offers=offers)
@@ -119,20 +123,6 @@ def _tells_its_capacity(entry: ServingEntry) -> bool:
     """As far as planning can know. A server behind a URL or a command may turn out to."""
     engine = entry.launch.engine if entry.launch else None
     return entry.backend in ("aiconfigurator", "roofline") or engine not in (None, "transformers")
-
-
-def _warnings(entry: ServingEntry, deployments: int) -> Iterator[str]:
-    if deployments > 1:
-        yield f"{deployments} memory deployments match, so none gives max_kv_tokens. Give decode.max_kv_tokens."
-    elif entry.decode and not (
-        entry.decode.max_kv_tokens or entry.estimate or deployments or _tells_its_capacity(entry)
-    ):
-        yield (
-            "unless the server tells its KV capacity, KV usage and the decode planner file need decode.max_kv_tokens, "
-            "or a memory entry for the same model and tp."
-        )
-    if entry.isl and len(entry.isl) < grid.MIN_POINTS:
-        yield f"the fit and the prefill planner file need {grid.MIN_POINTS} lengths in isl."
 
 
 def _placeholder(

@@ -37,6 +37,8 @@ _COLUMNS = (
 class ServingStudy(Study[Entries[ServingEntry], ServingSpec, ServingRow]):
     name = "serving"
     title = "Serving"
+    question = "How fast does it answer?"
+    main_plots = ("ttft", "decode")
     description = "Sweeps of OpenAI-compatible servers."
     reads = ("memory",)
     columns = _COLUMNS

@@ -9,8 +9,9 @@ import pandas as pd
 
 from infersweep.inputs.tables import Labels, Sheet, read_csv
 from infersweep.measuring.stats import student_t
-from infersweep.studies.leaderboard import causes, labels, optimum_config
+from infersweep.studies.leaderboard import causes, labels
 from infersweep.studies.leaderboard.frame import as_runs
+from infersweep.studies.leaderboard.readers import optimum_config
 
 MODEL, _NAME, _TRACEBACK = "config.backend.model", "config.name", "report.traceback"
 _MEMORY = {"max_allocated": labels.ALLOCATOR, "max_process_vram": "process VRAM", "max_ram": labels.RSS}

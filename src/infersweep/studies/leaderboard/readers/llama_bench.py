@@ -1,6 +1,7 @@
-"""Reads `llama-bench -o json` and `-o jsonl`, whose prefill and decode are separate tests."""
+"""The runs in llama-bench's results, whose prefill and decode are separate tests."""
 
 import itertools
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,12 @@ from infersweep.records.record import Metric
 from infersweep.studies.leaderboard import labels
 
 SIGNS = {"model_filename", "n_prompt", "n_gen"}
+# Vulkan lists these beside the card, and llama.cpp leaves them idle where there is one.
+_BUILT_IN_GRAPHICS = re.compile(
+    r"Processor|Ryzen|Radeon(\(TM\))? (\d+[MS]( Graphics)?|Graphics)$"
+    r"|HD Graphics|Iris|(Intel\(R\)|Arc\(TM\)) Graphics|llvmpipe"
+)
+_FEWEST_UNQUANTIZED_BITS = 15
 _FIGURES = re.compile(r"(avg|stddev|samples)_.*|test_time|n_prompt|n_gen")
 
 
@@ -34,6 +41,10 @@ class Test(BaseModel):
     backends: str = ""
     build_commit: str = ""
     test_time: str = ""
+
+    @property
+    def is_cpu_build(self) -> bool:
+        return set(self.backends.split(",")) <= {"", "CPU", "BLAS", "RPC"}
 
     def time_s(self) -> Metric:
         return median_metric([ns / 1e9 for ns in self.samples_ns or [self.avg_ns]], "s")
@@ -78,23 +89,49 @@ def _decode(test: Test | None) -> dict[str, Any]:
     }
 
 
+def _gpus(test: Test, extra: dict[str, Any]) -> list[str]:
+    """Those that did the work. Vulkan adds its driver to each name, in brackets."""
+    listed = re.sub(r" \([^()]*\)", "", test.gpu_info).split(", ") if test.gpu_info else []
+    devices = str(extra.get("devices", "auto"))
+    if str(extra.get("n_gpu_layers")) == "0" or devices == "none":
+        return []
+    places = [int(digits) for digits in re.findall(r"\d{1,3}(?=/|$)", devices)]
+    if places and max(places) < len(listed):
+        return [listed[place] for place in places]
+    cards = [name for name in listed if not _BUILT_IN_GRAPHICS.search(name)] or listed[:1]
+    return cards[:1] if extra.get("split_mode") == "none" and len(set(cards)) == 1 else cards
+
+
+def _quantization(test: Test, stem: str) -> str:
+    """llama.cpp names a file by its commonest type, which is F16 or BF16 where only the experts are quantized."""
+    stated, named = labels.gguf(test.model_type), labels.gguf(stem)
+    if stated not in ("", labels.UNQUANTIZED):
+        return stated
+    if named not in ("", labels.UNQUANTIZED):
+        return named
+    bits = 8 * test.model_size / test.model_n_params if test.model_size and test.model_n_params else math.inf
+    return f"GGUF.{bits:.0f}bit" if bits < _FEWEST_UNQUANTIZED_BITS else stated or named
+
+
 def _settings(test: Test, prompt: int, new: int) -> dict[str, Any]:
     extra = {key: value for key, value in (test.model_extra or {}).items() if not _FIGURES.fullmatch(key)}
     file_type = labels.GGUF_TYPE.search(test.model_type)
     stem = re.split(r"[/\\]", test.model_filename)[-1].removesuffix(".gguf")
-    gpus = test.gpu_info.split(", ") if test.gpu_info and extra.get("n_gpu_layers") != 0 else []
+    gpus = _gpus(test, extra)
+    # Markdown names no hardware, so there only the backend tells.
+    is_on_an_unnamed_gpu = not test.cpu_info and str(extra.get("n_gpu_layers", 0)) != "0" and not test.is_cpu_build
     return {
         "experiment": stem,
-        "model": re.sub(rf"[-.]{labels.GGUF_TYPE.pattern}$", "", stem, flags=re.IGNORECASE),
+        "model": re.sub(rf"[-. ]{labels.GGUF_TYPE.pattern}(mall|edium|arge)?$", "", stem, flags=re.IGNORECASE),
         "backend": f"llama.cpp {test.backends}".strip(),
         "precision": file_type and labels.PRECISION_OF_GGUF.get(file_type[0]),
-        "quantization": labels.gguf(test.model_type),
+        "quantization": _quantization(test, stem),
         "kernel": labels.NO_KERNEL,
         "attention": {0: "Eager", 1: "Flash"}.get(test.flash_attn, "auto"),
         "guessed_machine": labels.machine_of_hardware(gpus[0], str(len(gpus)), False)
         if gpus
         else test.cpu_info or "unknown",
-        "device": "gpu" if gpus else "cpu",
+        "device": "gpu" if gpus or is_on_an_unnamed_gpu else "cpu",
         "hardware": " + ".join(filter(None, [test.cpu_info, *gpus])),
         "workload": f"llama-bench: {prompt} in, {new} out, depth {test.n_depth}",
         "params_b": test.model_n_params and test.model_n_params / 1e9,
@@ -102,7 +139,7 @@ def _settings(test: Test, prompt: int, new: int) -> dict[str, Any]:
         "settings": ", ".join(f"{key}={value}" for key, value in extra.items() if key != "build_number"),
         "tool": "llama-bench",
         "kind": "imported",
-        "versions": f"llama.cpp {test.build_commit}",
+        "versions": f"llama.cpp {test.build_commit}".strip(),
         "measured_at": test.test_time,
         "note": "Tokenizing and sampling are not timed.",
     }
