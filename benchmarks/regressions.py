@@ -1,8 +1,13 @@
-"""False and missed regressions, over ten pairs of real runs each. The peer calls any change above the threshold."""
+"""False and missed regressions, over ten pairs of real runs each. The peer calls any change above the threshold.
 
+Usage: [FOLDER], to keep the matmul runs. They are judged with ten earlier runs as their history, and without.
+"""
+
+import os
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,7 +21,7 @@ from infersweep.outputs.tables import write_table
 from infersweep.studies.opdumps.config import Synthetic
 from infersweep.studies.opdumps.synthetic import write_synthetic
 
-PAIRS = 10
+PAIRS = HISTORY = 10
 INFERSWEEP = [sys.executable, "-m", "infersweep"]
 KERNEL = "DEVICE KERNEL DURATION [ns]"
 
@@ -26,10 +31,16 @@ def measure(folder: Path, config: dict[str, object]) -> None:
     cost_of([*INFERSWEEP, "measure", "config.yaml", "--no-plots"], folder)
 
 
-def matmul(folder: Path, slower: bool, seed: int) -> None:
+def matmul(folder: Path, slower: bool) -> None:
+    """The same code runs either way, and spins for a fifth of int8wo's time or for none of it."""
+    if (folder / "results.csv").exists():
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    os.environ.update(PYTHONPATH=str(Path(__file__).with_name("slowed")), INT8_SLOWER_BY="0.2" if slower else "0")
     shapes = [{"name": "custom", "shapes": [[1, 1024, 1024], [16, 1024, 1024], [64, 512, 512]]}]
     section = {"quantization_config_recipe_names": ["baseline", "int8wo", "int4wo-32"], "timing": {"max_time_s": 1}}
     measure(folder, {"matmul": section | {"model_params": [{"name": "a", "device": "cpu", "matrix_shapes": shapes}]}})
+    del os.environ["PYTHONPATH"]
 
 
 def server(folder: Path, slower: bool, seed: int) -> None:
@@ -45,31 +56,57 @@ def dump(folder: Path, slower: bool, seed: int) -> None:
     measure(folder, {"opdumps": [{"name": "a", "path": "dump.csv"}]})
 
 
-def called(run: Callable[[Path, bool, int], None]) -> tuple[int, int]:
-    """In how many pairs infersweep, and the peer, call a regression."""
+def regressions(old: Path, new: Path, *options: str | Path) -> tuple[list[dict[str, str]], bool]:
+    """Those that infersweep calls, and whether the peer calls any."""
+    subprocess.run([*INFERSWEEP, "compare", old, new, *options], capture_output=True)
+    rows = read_table(new / "tables/compare.csv")
+    worse = [float(row["change"]) * (1 if row["better"] == "lower" else -1) for row in rows]
+    return [row for row in rows if row["verdict"] == "regression"], max(worse) > 0.05
+
+
+def called(title: str, run: Callable[[Path, bool, int], None]) -> int:
     ours = peer = 0
     for pair in range(PAIRS):
         with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as new:
             run(Path(old), False, 2 * pair)
             run(Path(new), True, 2 * pair + 1)
-            ours += subprocess.run([*INFERSWEEP, "compare", old, new], capture_output=True).returncode == 1
-            rows = read_table(Path(new, "tables/compare.csv"))
-        worse = [float(row["change"]) * (1 if row["better"] == "lower" else -1) for row in rows]
-        peer += max(worse) > 0.05
-    return ours, peer
+            found, is_called_by_the_peer = regressions(Path(old), Path(new))
+        ours, peer = ours + bool(found), peer + is_called_by_the_peer
+    print(f"{title}: a regression in {ours} of {PAIRS} pairs. The threshold alone: {peer}", flush=True)
+    return ours
 
 
-def main() -> int:
-    counts = {
-        "identical matmul runs": called(matmul),
-        "a server 20% slower": called(server),
-        "a dump 20% slower": called(dump),
-    }
-    for title, (ours, peer) in counts.items():
-        print(f"{title}: a regression in {ours} of {PAIRS} pairs. The threshold alone: {peer}")
-    false, *caught = (ours for ours, _ in counts.values())
-    return 0 if false <= 1 and caught == [PAIRS, PAIRS] else 1
+def called_in_matmuls(folder: Path) -> tuple[int, int]:
+    """False alarms and catches, with a history. Each trial is the night after the ten unchanged ones before it."""
+    nights = [folder / f"night-{night:02}" for night in range(HISTORY + PAIRS)]
+    for night, path in enumerate(nights):
+        matmul(path, False)
+        if night >= HISTORY:
+            matmul(path.with_suffix(".slower"), True)
+    counts: Counter[tuple[str, str]] = Counter()
+    for night in range(HISTORY, HISTORY + PAIRS):
+        for judge, options in {"history": ["--history", *nights[night - HISTORY : night]], "none": []}.items():
+            false, peer_false = regressions(nights[night - 1], nights[night], *options)
+            found, peer_found = regressions(nights[night - 1], nights[night].with_suffix(".slower"), *options)
+            counts["unchanged", judge] += bool(false)
+            counts["slower", judge] += any("int8wo" in row["case"] for row in found)
+        counts["unchanged", "peer"] += peer_false
+        counts["slower", "peer"] += peer_found
+    for kind, title in {"unchanged": "identical matmul runs", "slower": "int8wo 20% slower"}.items():
+        print(
+            f"{title}: a regression in {counts[kind, 'history']} of {PAIRS} with a history, and in "
+            f"{counts[kind, 'none']} without. The threshold alone: {counts[kind, 'peer']}",
+            flush=True,
+        )
+    return counts["unchanged", "history"], counts["slower", "history"]
+
+
+def main(folder: Path) -> int:
+    false, caught = called_in_matmuls(folder)
+    others = [called("a server 20% slower", server), called("a dump 20% slower", dump)]
+    return 0 if false <= 1 and caught >= PAIRS - 1 and others == [PAIRS, PAIRS] else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(main(Path(sys.argv[1] if len(sys.argv) > 1 else scratch)))

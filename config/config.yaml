@@ -60,8 +60,8 @@ load:
     api: completions
     traffic: {isl: {min: 8, max: 24}, osl: 2}
     slo: {ttft_ms: 1000, percentile: 50}
-    rates: [1.2, 3, 8]
-    requests: 20
+    rates: [3, 6, 12]
+    requests: 50
 
 capacity:
   # From the sweep above to the replicas that a load needs. The prediction is then checked by short load tests.

@@ -27,6 +27,7 @@ rule load_table:
     output:
         table=report(update(OUT / "tables/load.csv"), "../report/load.rst", load.category),
         capacity=report(update(OUT / "tables/load_capacity.csv"), "../report/load.rst", load.category),
+        rows=update(OUT / "jobs/load/rows.jsonl"),
         manifest=update(OUT / "jobs/load/table.manifest"),
     log:
         OUT / "logs/load_table.log",

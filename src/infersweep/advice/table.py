@@ -39,7 +39,15 @@ def advise(
     lines = [each.finding for each in answers + recipes[:_SHOWN_SHAPES]]
     if len(recipes) > _SHOWN_SHAPES:
         lines.append(f"tables/advice.csv has {counted(len(recipes) - _SHOWN_SHAPES, 'more shape')}.")
-    return lines, _decisions(answers, has_capacity=bool(rows_of("capacity")))
+    return lines, [*_decisions(answers, has_capacity=bool(rows_of("capacity"))), *_largest_gain(recipes)]
+
+
+def _largest_gain(recipes: Sequence[Answer]) -> list[Decision]:
+    """Unlike the matmul study's own answer, it keeps to the floor of SQNR."""
+    if not (best := max((each for each in recipes if each.low), key=lambda each: each.low or 0, default=None)):
+        return []
+    study = STUDIES["matmul"]
+    return [Decision(question=study.question, finding=best.finding, pictures=study.pictures_of(best.name))]
 
 
 def _decisions(answers: Sequence[Answer], has_capacity: bool) -> list[Decision]:

@@ -14,6 +14,7 @@ Values = NDArray[np.float64]
 
 _SHORTEST_LEVEL, _SHORTEST_LATEST_LEVEL = 3, 2
 """In runs. Anything shorter is a spike."""
+_SHORTEST_LEVEL_WITH_A_MEDIAN = 6
 _LEAST_DEVIATION = 1e-4
 _MEDIAN_INEFFICIENCY = math.sqrt(math.pi / 2)
 _FARTHEST_DEVIATIONS = 4
@@ -102,8 +103,10 @@ def _rough_deviation(values: Values) -> float:
 
 
 def _gap(before: Values, after: Values) -> float:
-    """Between their medians. Of two runs one may be a spike, so there the nearer one counts."""
-    ours, theirs = (level if len(level) < _SHORTEST_LEVEL else [np.median(level)] for level in (before, after))
+    """Between their medians. A few spikes can be most of a short level, so there the nearest run counts."""
+    ours, theirs = (
+        each if len(each) < _SHORTEST_LEVEL_WITH_A_MEDIAN else [np.median(each)] for each in (before, after)
+    )
     gaps = np.subtract.outer(ours, theirs)
     return 0.0 if gaps.min() < 0 < gaps.max() else float(np.abs(gaps).min())
 
@@ -113,8 +116,11 @@ def _placed_exactly(values: Values, starts: Sequence[int]) -> list[int]:
     ends = [0, *starts, len(values)]
     for place in range(1, len(ends) - 1):
         first, start, end = ends[place - 1 : place + 2]
-        stretch = values[first:end]
-        gain = np.abs(stretch - np.median(values[first:start])) - np.abs(stretch - np.median(values[start:end]))
-        costs = np.cumsum(gain)[_SHORTEST_LATEST_LEVEL - 1 : -_SHORTEST_LATEST_LEVEL]
-        ends[place] = first + _SHORTEST_LATEST_LEVEL + int(np.argmin(costs))
+        before, after = np.median(values[first:start]), np.median(values[start:end])
+        # A spike is far from both levels, and so speaks for neither.
+        to_before, to_after = (
+            np.minimum(abs(values[first:end] - each), abs(after - before)) for each in (before, after)
+        )
+        costs = np.cumsum(to_before - to_after)[_SHORTEST_LATEST_LEVEL - 1 : -_SHORTEST_LATEST_LEVEL]
+        ends[place] = first + _SHORTEST_LATEST_LEVEL + int(np.flatnonzero(costs == costs.min())[-1])
     return ends[1:-1]

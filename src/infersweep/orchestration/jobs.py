@@ -128,12 +128,12 @@ def _decide(job: ReportJob, overview: Overview, draft: Path, with_plots: bool) -
         from infersweep.advice.table import advise  # It needs NumPy, which planning does without.
 
         overview.findings["advice"], decisions = advise(job.advise, overview.rows_of, draft)
-        overview.candidates += decisions
+        overview.prefer(decisions)
     if job.compare:
         found = compare(job.compare, draft / "results.csv", job.output_dir)
         found.write(draft)
         overview.findings["compare"] = found.findings()
-        overview.candidates.insert(0, found.decision())
+        overview.prefer([found.decision()])
         overview.problems += found.problems()
         overview.warnings += found.warnings
         if with_plots:

@@ -67,7 +67,7 @@ class Palette:
 def panels(count: int, question: str, subtitle: str, columns: int = 3) -> tuple[Figure, list[Axes]]:
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    width, height = (6.4, 4.2) if count == 1 else (4.2, 3.2)
+    width, height = (6.4 if count == 1 else 4.2), (4.2 if rows == 1 and count < 3 else 3.2)
     figure = titled_figure(width * columns + 2, height * rows + 0.8, question, subtitle)
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
@@ -88,6 +88,13 @@ def log_axis(axes: Axes, which: Literal["x", "y"], suffix: str = "") -> None:
     axis.set_major_locator(LogLocator(subs=steps))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}{suffix}"))
     axis.set_minor_formatter(NullFormatter())
+
+
+def mark_rate(axes: Axes, rate_per_s: float, words: str, colour: str) -> None:
+    """A labelled vertical line."""
+    axes.axvline(rate_per_s, color=colour, linewidth=1, alpha=0.6)
+    place: dict[str, Any] = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points", "va": "top"}
+    axes.annotate(words, (rate_per_s, 1), (-3, -2), rotation=90, ha="right", color=colour, **place)
 
 
 def pages(items: Sequence[Item], size: int) -> Iterator[tuple[str, Sequence[Item]]]:

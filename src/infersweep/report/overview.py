@@ -20,7 +20,7 @@ class Overview:
         self.results = results
         self.findings = {study.name: study.findings(own) for study, own in studies}
         """For each study, and for `advice` and `compare`."""
-        self.candidates = [
+        self._candidates = [
             decision for study, own in studies for decision in study.decisions(own, self.findings[study.name])
         ]
         self.problems = [problem for study, own in studies for problem in study.problems(own)]
@@ -30,16 +30,21 @@ class Overview:
     def rows_of(self, study: str) -> Sequence[Any]:
         return self.results[study].rows if study in self.results else []
 
+    def prefer(self, decisions: Sequence[Decision]) -> None:
+        """They take the place of a study's answer to its own question, and precede other answers to a main one."""
+        replaced = {decision.question for decision in decisions}.difference(MAIN_QUESTIONS)
+        self._candidates = [*decisions, *(each for each in self._candidates if each.question not in replaced)]
+
     @property
     def decisions(self) -> list[Decision]:
         """Every main question gets a place before any gets a second. An alarm comes first."""
         asked: Counter[str] = Counter()
         turns = {}
-        for place, decision in sorted(enumerate(self.candidates), key=lambda each: not each[1].is_alarm):
+        for place, decision in sorted(enumerate(self._candidates), key=lambda each: not each[1].is_alarm):
             turns[place] = (decision.question not in MAIN_QUESTIONS, asked[decision.question])
             asked[decision.question] += 1
         chosen = sorted(turns, key=turns.__getitem__)[:MOST_DECISIONS]
-        return sorted((self.candidates[place] for place in chosen), key=_place_on_the_page)
+        return sorted((self._candidates[place] for place in chosen), key=_place_on_the_page)
 
     @property
     def everything(self) -> list[Result]:

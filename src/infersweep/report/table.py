@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,16 +68,16 @@ def read_view(view: View, path: Path) -> Table | None:
     if not rows:
         return None
     cells: dict[str, Sequence[str]] = dict(zip(header, zip(*rows, strict=True), strict=True))
-    footnotes: dict[str, int] = {}
+    footnotes: list[str] = []
     if view.footnoted:
-        cells[view.footnoted] = [_footnote_numbers(plain(cell), footnotes) for cell in cells[view.footnoted]]
+        cells[view.footnoted], footnotes = _footnoted(cells[view.footnoted])
     main = [name for name in _named(view.columns, header) if any(cells[name])]
     return Table(
         view=view,
         columns=[_column(name, cells[name]) for name in dict.fromkeys([*main, *header]) if any(cells[name])],
         main=len(main),
         total=len(rows) + sum(1 for _ in reader),
-        footnotes=list(footnotes),
+        footnotes=footnotes,
     )
 
 
@@ -88,10 +89,19 @@ def _named(starts: str, names: Sequence[str]) -> list[str]:
     return [name for name in found if name]
 
 
-def _footnote_numbers(text: str, footnotes: dict[str, int]) -> str:
-    """Adds the sentences that `footnotes` lacks."""
-    numbers = (footnotes.setdefault(sentence, len(footnotes) + 1) for sentence in sentences_of(text) if sentence)
-    return ", ".join(f"[{number}]" for number in numbers)
+def _footnoted(cells: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Each cell as numbers, and the footnotes. Sentences that only ever stand together make one footnote."""
+    texts = {cell: sentences_of(plain(cell)) for cell in cells if cell}
+    cells_with: defaultdict[str, set[str]] = defaultdict(set)
+    for cell, sentences in texts.items():
+        for sentence in sentences:
+            cells_with[sentence].add(cell)
+    numbers: dict[str, int] = {}
+    shown = {"": ""}
+    for cell, sentences in texts.items():
+        notes = [" ".join(together) for _, together in itertools.groupby(sentences, key=cells_with.get)]
+        shown[cell] = " ".join(f"[{numbers.setdefault(note, len(numbers) + 1)}]" for note in notes)
+    return [shown[cell] for cell in cells], list(numbers)
 
 
 def _column(name: str, cells: Sequence[str]) -> Column:

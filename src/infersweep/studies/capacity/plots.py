@@ -112,15 +112,19 @@ def _mark_option(axes: Axes, row: CapacityRow, style: dict[str, Any]) -> None:
 def _latency(options: Sequence[CapacityRow], tests: Tests) -> Figure:
     first, slo = options[0], options[0].slo
     latencies = [latency for latency in first.curves if any(row.curves[latency] for row in options)]
+    latencies = [latency for latency in latencies if latency in slo.limits] or latencies
     how = "One replica. Lines are predicted, and bands and bars are 95% intervals."
     figure, panels = plotting.panels(len(latencies), "How does latency grow with the rate?", _setting(first, how), 2)
-    figure.set_figwidth(figure.get_figwidth() + 1.5)
+    figure.set_figwidth(figure.get_figwidth() + (1.5 if len(options) > 1 else 0))
     palette = Palette(row.case for row in options)
     for axes, latency in zip(panels, latencies, strict=True):
         shown = [value for row in options for value in _draw_curve(axes, row, latency, tests, palette)]
         if limit := slo.limits.get(latency):
             axes.axhline(limit, **_LIMIT_STYLE)
             shown = [*(min(value, 10 * max(limit, min(shown))) for value in shown), limit]
+        if first.max_rate_per_s:
+            words = f"{'the pick ' if len(options) > 1 else ''}holds {rounded(first.max_rate_per_s)}/s"
+            plotting.mark_rate(axes, first.max_rate_per_s, words, palette.style(first.case)["color"])
         axes.set(xlabel="Requests/s", xlim=(0, None), ylim=(min(shown) / 1.5, max(shown) * 2))
         axes.set_ylabel(f"p{slo.percentile:g} {LATENCY_TITLES[latency]} ({latency.rpartition('_')[2]})")
         plotting.log_axis(axes, "y")

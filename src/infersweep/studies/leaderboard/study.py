@@ -43,6 +43,7 @@ class LeaderboardStudy(Study[Leaderboard, LocalFile | HubFile, SourceRow]):
             "pareto kind flag",
             choices="machine workload Precision Quantization Attention Kernel pareto",
             bounds={"Open": "min", "Memory": "max"},
+            footnoted="flag",
         ),
         View(
             table="leaderboard_speedups",

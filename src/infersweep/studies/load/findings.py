@@ -74,6 +74,9 @@ def _held(row: LoadRow) -> str:
     is_only_a_floor = row.max_rate_per_s == row.max_rate_low_per_s and not row.max_rate_high_per_s
     bounds = "" if is_only_a_floor else _bounds(row.max_rate_low_per_s, row.max_rate_high_per_s)
     sentences = [f"{row.title} {holds} {rounded(row.max_rate_per_s)} requests/s{bounds} {within}."]
+    if row.max_rate_low_per_s and not (row.max_rate_high_per_s or is_only_a_floor):
+        sure, likely = rounded(row.max_rate_low_per_s), rounded(row.max_rate_per_s)
+        sentences = [f"{row.title} holds at least {sure} requests/s {within}, and may hold {likely}."]
     sentences.append(_BEYOND.get(row.limited_by, ""))
     if row.cost_per_mtok:
         bounds = "" if is_only_a_floor else _bounds(row.cost_low_per_mtok, row.cost_high_per_mtok)

@@ -16,6 +16,7 @@ from infersweep.measuring.stats import Estimate
 from infersweep.outputs import plotting
 from infersweep.outputs.files import slug
 from infersweep.outputs.plotting import GREY, Palette
+from infersweep.outputs.wording import rounded
 from infersweep.records.results import Result, Results
 from infersweep.studies.load.rows import LoadRow
 from infersweep.studies.load.table import ranked
@@ -188,7 +189,7 @@ def _plot(axes: Axes, estimates: dict[float, Estimate], style: dict[str, Any], w
 
 def _mark_knee(axes: Axes, held: LoadRow | None, colour: str) -> None:
     if held and held.max_rate_per_s:
-        axes.axvline(held.max_rate_per_s, color=colour, linewidth=1, alpha=0.6)
+        plotting.mark_rate(axes, held.max_rate_per_s, f"holds {rounded(held.max_rate_per_s)}/s", colour)
         if held.max_rate_low_per_s and held.max_rate_high_per_s:
             axes.axvspan(held.max_rate_low_per_s, held.max_rate_high_per_s, color=colour, alpha=0.1, linewidth=0)
 

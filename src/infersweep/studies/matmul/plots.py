@@ -140,14 +140,16 @@ def _label_ceilings(axes: Axes, roofs: pd.DataFrame, intensity: np.ndarray) -> N
     """Each flat part at its right end, and the slope at its left."""
     if roofs.empty:
         return
-    words: dict[str, Any] = {"textcoords": "offset points", "size": 8}
     gbps = roofs["peak_gbps"].max()
     start = (intensity[0], min(roofs["peak_tflops"].max(), intensity[0] * gbps / 1e3))
-    axes.annotate(f"memory: {gbps:,.0f} GB/s", start, (8, -6), **words)
+    along: dict[str, Any] = {"rotation_mode": "anchor", "transform_rotates_text": True, "va": "bottom", "size": 8}
+    axes.text(*start, f"  memory: {gbps:,.0f} GB/s", rotation=np.degrees(np.arctan(gbps / 1e3)), **along)
     for tflops in roofs["peak_tflops"].unique():
         end = (intensity[-1], min(tflops, intensity[-1] * gbps / 1e3))
         beyond = "" if end[1] == tflops else ", off to the right"
-        axes.annotate(f"compute: {tflops:.3g} TFLOP/s{beyond}", end, (0, 3), ha="right", **words)
+        axes.annotate(
+            f"compute: {tflops:.3g} TFLOP/s{beyond}", end, (0, 3), ha="right", textcoords="offset points", size=8
+        )
 
 
 def _heat_map(entry: pd.DataFrame, setting: str) -> Figures:

@@ -48,7 +48,7 @@ class MemoryStudy(Study[Entries[MemoryEntry], MemorySpec, MemoryRow]):
     name = "memory"
     title = "Memory"
     question = "Does it fit, and for how many users?"
-    main_plots = ("users_by_card", "breakdown")
+    main_plots = ("batch_vs_context", "breakdown")
     description = "Memory bounds of models on cards."
     columns = _COLUMNS
     intervals = {

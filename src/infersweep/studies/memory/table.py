@@ -76,9 +76,9 @@ def _sentence(row: MemoryRow) -> str:
         answer = f"It may not run. If it does, there is {answer}"
     is_estimate = row.kv_budget_low_bytes is not None or row.kind == "estimated"
     basis = (
-        f"Estimated, with {row.mem_coefficient:.0%} of each card." if is_estimate else "Computed from the given budget."
+        f"estimated with {row.mem_coefficient:.0%} of each card" if is_estimate else "computed from the given budget"
     )
-    return f"{row.title_without_context}: {answer}. {basis} {row.note}".strip()
+    return f"{row.title_without_context}: {answer}, {basis}. {row.note}".strip()
 
 
 def _range(low: int | None, high: int | None) -> str:

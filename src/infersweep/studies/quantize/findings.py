@@ -13,7 +13,8 @@ def answer(row: QuantizeRow) -> str:
     figures = f"{row.size_in_words} at a KL of {row.kl_in_words}"
     if row.chosen == "true":
         speed = f", {_speed(row)}" if row.timed and row.minimize != "bytes" else ""
-        return f"Ship the mixed plan of {row.name}: {figures} on unseen text, within {row.max_kl:g}{speed}."
+        doubt = " The interval reaches past that budget, and more text would narrow it." * (row.kl_high > row.max_kl)
+        return f"Ship the mixed plan of {row.name}: {figures} on unseen text, within {row.max_kl:g}{speed}.{doubt}"
     if row.held_in_tuning:
         return (
             f"{row.name}'s plan held a KL of {row.max_kl:g} while it was tuned, but not on unseen text: {figures}. "

@@ -53,7 +53,7 @@ def _front(mixed: QuantizeRow, rows: Sequence[QuantizeRow], palette: Palette) ->
         if not math.isnan(cost):
             axes.errorbar(cost, row.kl or lowest, yerr=errors, capsize=3, **style)
             label = "the pick" if row.chosen == "true" else row.plan + ("" if row.kl else " (KL 0)")
-            axes.annotate(label, (cost, row.kl or lowest), (9, -3) if row.kl else (-30, 8), textcoords="offset points")
+            axes.annotate(label, (cost, row.kl or lowest), (9, 5) if row.kl else (-30, 8), textcoords="offset points")
     axes.set(ylabel="KL from the unquantized model (nats)", yscale="log")
     axes.set_xlabel(f"Time of the products in {mixed.timed or 'one step'} (ms)" if is_timed else "Weights on disk (MB)")
     axes.set_ylim(bottom=lowest)
