@@ -11,6 +11,7 @@ COMPUTED = {
     "matmul": ("case", "status", "kind", "weight_bytes", "sqnr_db", "kernel"),
     "serving": ("case", "status", "kind", "prompt_tokens", "samples"),
     "generate": ("case", "status", "kind", "weight_bytes", "converted_layers", "top1_agreement"),
+    "quantize": ("plan", "status", "kind", "weight_bytes", "chosen"),
     "leaderboard": ("Model 🤗", "Experiment 🧪", "machine", "workload", "Open LLM Score (%)"),
 }
 
@@ -30,19 +31,26 @@ def light_config(folder):
     }
 
 
-def whole_config(folder):
+def write_model(folder):
+    """A tiny one, with random weights."""
     import transformers
 
-    config = light_config(folder) | matmul_config(["baseline", "int8wo"], [[1, 64, 64], [2, 64, 64]], device="cpu")
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     transformers.set_seed(0)
-    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=4000, **sizes)).save_pretrained(folder / "model")
-    write_tokenizer(folder / "model")
-    (folder / "model/tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=4000, **sizes)).save_pretrained(folder)
+    write_tokenizer(folder)
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
+    return folder
+
+
+def whole_config(folder):
+    config = light_config(folder) | matmul_config(["baseline", "int8wo"], [[1, 64, 64], [2, 64, 64]], device="cpu")
+    write_model(folder / "model")
     short = {"device": "cpu", "prompt_tokens": 8, "new_tokens": 2, "max_time_s": 0.01}
     return config | {
         "memory": [{"name": "fleet", "model": "model", "device": "L4", "tp": [1, 2], "max_input_length": 1024}],
         "generate": [{"name": "tiny", "model": "model", "recipes": ["int8wo"], **short}],
+        "quantize": [{"name": "tiny", "model": "model", "recipes": ["int8wo"], "device": "cpu", "tokens": 200}],
     }
 
 

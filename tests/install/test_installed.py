@@ -59,13 +59,14 @@ def test_a_wheel_and_a_git_url_both_run(tmp_path):
     heavy = matmul_config(["baseline"], [[1, 8, 8]]) | {
         "memory": [{"name": "a", "model": "config/demo/dense-30b.json", "device": "H100"}],
         "generate": [{"name": "a", "model": "config/demo"}],
+        "quantize": [{"name": "a", "model": "config/demo"}],
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("INFERSWEEP_CACHE_DIR", str(tmp_path / "cache"))
         run(programs / "infersweep", "run", write_config(work, light | heavy), cwd=work, expect=1)
     rows = read_table(work / "results/results.csv")
     assert {row["study"] for row in rows if row["status"] == "ok"} == {"opdumps", "leaderboard"}
-    assert {row["study"] for row in rows if "[torch] extra" in row["reason"]} == {"matmul", "memory", "generate"}
+    assert {row["study"] for row in rows if "[torch] extra" in row["reason"]} == heavy.keys()
 
     # With `--sdm conda`, whatever else is on the jobs' PYTHONPATH would come before the conda environment's own.
     (work / "outer.smk").write_text(SHOWS_THE_PATH)

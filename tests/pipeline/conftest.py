@@ -1,4 +1,4 @@
-FOLDERS_WITH_LONG_FILES = ("pipeline", "serving", "load", "generate", "matmul")
+FOLDERS_WITH_LONG_FILES = ("pipeline", "serving", "load", "quantize", "generate", "matmul")
 
 
 def pytest_collection_modifyitems(items):

@@ -41,6 +41,7 @@ def test_check_counts_the_timings_behind_a_placeholder(tmp_path, capsys, monkeyp
         ("run", ["--again NAME", "Default: --cores all"]),
         ("measure", ["--again NAME"]),
         ("compare", ["Default: 0.05"]),
+        ("history", ["oldest first", "Default: 10"]),
         ("opdump", ["wormhole, blackhole", "one run yields. Default: 1."]),
         ("memory", ["H100-SXM", "fused, eager. Default: fused.", "Default: 254."]),
     ],
@@ -113,10 +114,9 @@ def test_the_conda_environment_has_every_dependency():
     )
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/howto.md", "docs/estimates.md", "docs/generate.md"])
+@pytest.mark.parametrize("page", ["docs/estimates.md", "docs/generate.md", "docs/quantize.md"])
 def test_the_configs_in_the_docs_can_be_planned(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "llm-perf-leaderboard-1xA10.csv").touch()
     snippets = re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert snippets
     for snippet in snippets:

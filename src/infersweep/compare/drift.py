@@ -12,6 +12,8 @@ from infersweep.compare.trends import Trend, read_trends
 
 FEWEST_RUNS = 5
 _USUAL_BASELINE_CHANCE = 0.01
+_LEAST_CPU_DEVIATION = 0.04
+"""Ten quiet nights say little about a shared host's next neighbour. A paired speed-up does not feel it."""
 
 
 @dataclass(frozen=True)
@@ -47,4 +49,6 @@ def _has_enough_runs(trend: Trend) -> bool:
 
 def _drift_of(trend: Trend) -> Drift:
     latest = trend.values[trend.starts[-1] if trend.starts else 0 :]
-    return Drift(trend.scatter, float(np.median(latest)), len(latest))
+    least = _LEAST_CPU_DEVIATION if trend.latest.noise_kind == "cpu_timing" else 0
+    scatter = Scatter(max(least, trend.scatter.deviation), trend.scatter.freedom)
+    return Drift(scatter, float(np.median(latest)), len(latest))

@@ -34,9 +34,13 @@ class Scatter:
         return cls(math.sqrt(sum(part.freedom * part.deviation**2 for part in parts) / max(1, freedom)), freedom)
 
     def helped_by(self, family: "Scatter") -> "Scatter":
-        """Ten runs tell little about one figure's scatter, and figures of one kind scatter alike."""
+        """Ten runs tell little about one figure's scatter, and figures of one kind scatter alike.
+
+        Calmer relatives do not lower it, since one kernel may be more sensitive to the host than the others.
+        """
         borrowed = min(_MOST_BORROWED_FREEDOM, max(0, family.freedom - self.freedom))
-        return Scatter.pooled([self, Scatter(family.deviation, borrowed)])
+        pooled = Scatter.pooled([self, Scatter(family.deviation, borrowed)])
+        return Scatter(max(self.deviation, pooled.deviation), pooled.freedom)
 
     def reach(self, chance: float) -> float:
         """How far a value lies from its mean with that chance, to either side."""
