@@ -18,7 +18,7 @@ def test_only_layouts_that_fit_are_searched_and_a_roofline_says_what_it_is(plan)
     assert set(by_layout) == {("4", "1"), ("2", "2"), ("1", "4")}
     assert {row["basis"] for row in rows} == {"floor"}
     assert "at the physical limit, which no server reaches" in summary
-    assert "Plan for at least" in summary
+    assert "so plan for at least" in summary
     # 30 billion weights take two operations each for a token, and four cards do 400 trillion a second.
     assert float(by_layout["4", "1"]["saturation_per_s"]) == pytest.approx(400e12 / 60e9 / 1040, rel=0.15)
     assert "--tensor-parallel-size 4" in by_layout["4", "1"]["command"]

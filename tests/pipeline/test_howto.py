@@ -29,7 +29,7 @@ ANSWERS = {
     "Compare hardware before renting it": r"of dense-30b H100-SXM tp=\d, so plan for \d+ cards",
     "Make a model as small as its quality allows": "Ship the mixed plan of qwen",
     "Choose one recipe for a whole model": "decodes fastest within a KL of 0.02",
-    "Find what a commit changed on a Tenstorrent device": r"decode: .*where noise could explain",
+    "Find what a commit changed on a Tenstorrent device": "The kernels are unchanged",
     "Rank your machine among published runs": r"1xA10, batch 1, 256 in, 64 out: .* leads",
 }
 LESS_EFFORT = {

@@ -102,9 +102,9 @@ class Study(ABC, Generic[SectionT, SpecT, RowT]):
     """Of its section, its table, its folders and its rules."""
     title: str
     """In the report."""
-    question: str
+    question: str = "What did it find?"
     """Its own, which its first finding answers."""
-    main_plots: Sequence[str]
+    main_plots: Sequence[str] = ()
     """The endings of an entry's plots that show that answer, the best first."""
     description: str
     """In the config's reference."""

@@ -37,3 +37,7 @@ class DumpRow(CaseRow):
     """As a share of `baseline_ns`."""
     findings: list[tuple[str, str, float]] = []
     """The largest, each with its label, its sentence and its nanoseconds."""
+
+    @property
+    def title(self) -> str:
+        return self.name + (" (synthetic)" if self.synthetic else "")

@@ -112,7 +112,7 @@ class DumpStudy(Study[Entries[DumpEntry], DumpEntry, DumpRow]):
     def findings(self, results: Results[DumpRow]) -> list[str]:
         lines = []
         for row in results.good_rows:
-            name = row.name + (" (synthetic)" if row.synthetic else "")
+            name = row.title
             passed = "The gate passed." if row.gate_misses == 0 else ""
             lines.append(" ".join(filter(None, [f"{name}: {row.headline}", passed, row.gate_change, row.gate_warning])))
             if row.diff == "not slower":
@@ -125,7 +125,7 @@ class DumpStudy(Study[Entries[DumpEntry], DumpEntry, DumpRow]):
         changes = [
             Decision(
                 question=SLOWER,
-                finding=f"{row.name}: {_since_the_baseline(row)}",
+                finding=f"{row.title}: {_since_the_baseline(row)}",
                 pictures=self.pictures_of(row.name, "diff"),
                 is_alarm=row.diff == "slower",
             )
