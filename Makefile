@@ -2,14 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-slurm test-install test-caches lint setup reference rulegraph lock
+.PHONY: demo test test-slurm test-install test-howto test-caches lint setup reference rulegraph lock
 
 demo: setup
 	$(BIN)/snakemake --cores all
 
 # Most of the time goes to starting processes, so the tests that read no clock run two at a time.
 test: setup
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'not (alone or gpu or slurm or install or sweep)'
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'not (alone or gpu or slurm or install or sweep or howto)'
 	$(BIN)/pytest -m 'alone or gpu'
 
 # As root, with Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
@@ -18,6 +18,9 @@ test-slurm: setup
 
 test-install: setup
 	$(BIN)/pytest -m install tests/install
+
+test-howto: setup
+	$(BIN)/pytest -m howto tests/pipeline
 
 # After a change to models/, or to the version of transformers.
 test-caches: setup

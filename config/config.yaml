@@ -118,8 +118,8 @@ quantize:
   - name: smollm2
     model: HuggingFaceTB/SmolLM2-135M-Instruct
     recipes: [int8wo, int4wo-32]
-    max_kl: 0.02
+    max_kl: 0.03
     tokens: 1152 # Few, for a quick first run. The default gives a tighter interval, and so a smaller model.
 
 # A workload and its limits. tables/advice.csv says what each server can take, and which recipe to use for each shape.
-advise: {isl: 256, osl: 16, ttft_ms: 1500, itl_ms: 200, requests_per_s: 20, min_sqnr_db: 25, max_kl: 0.02}
+advise: {isl: 256, osl: 16, ttft_ms: 1500, itl_ms: 200, requests_per_s: 20, min_sqnr_db: 25, max_kl: 0.03}

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from infersweep import command_line, project
-from infersweep.compare.comparison import compare
-from infersweep.compare.config import HISTORY_PLOTS, HISTORY_TABLE, Compare, History, results_folder
+from infersweep.compare.config import HISTORY_PLOTS, HISTORY_TABLE, Compare, History
+from infersweep.compare.folders import results_folder
+from infersweep.compare.matching import compare
 from infersweep.config import load_config, parse_config
 from infersweep.errors import InputError, disk_trouble
 from infersweep.execution import events

@@ -86,7 +86,7 @@ def test_the_files_own_count_of_failures_decides(tmp_path):
 def test_empty_replies_are_kept_out_of_ttft_and_flagged(tools, tmp_path):
     (row,), (failed,), _ = rank_files(tmp_path, tools / "vllm_detailed*")
     assert in_ms(row, "ttft_s") == [956]
-    assert row[QUANTIZATION] == "FP8"
+    assert (row[QUANTIZATION], row["rank"]) == ("FP8", "")
     assert row["flag"].startswith("379 of its 1,000 completed requests are empty")
     assert f"Warning: {tools}/vllm_detailed_405b_16qps.json: 379" in (tmp_path / "results/summary.txt").read_text()
     assert failed["reason"].startswith("983 of 1,000 requests failed. aiohttp")
@@ -181,6 +181,52 @@ def test_runs_are_rows_of_the_results_and_compare_sees_a_slower_one(tmp_path):
     ]
 
 
+def compared(tmp_path, old, new):
+    """Each night is its files, by their names."""
+    for night, files in (("old", old), ("new", new)):
+        (tmp_path / night).mkdir()
+        for name, result in files.items():
+            (tmp_path / night / name).write_text(json.dumps(result))
+        rank_files(tmp_path / night, tmp_path / night / "*.json")
+    code = main(["compare", str(tmp_path / "old/results"), str(tmp_path / "new/results")])
+    return code, {row["verdict"] for row in read_table(tmp_path / "new/results/tables/compare.csv")} - {"unchanged"}
+
+
+ALL_FAILED = vllm(count=0, failed=500, median_tpot_ms=float("nan"), output_throughput=None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ({"a.json": vllm()}, {"a.json": ALL_FAILED}, (1, {"newly failing"})),
+        ({"a.json": ALL_FAILED}, {"a.json": ALL_FAILED}, (0, set())),
+        ({"a.json": vllm(isl=224.9)}, {"b.json": vllm(30, isl=225.1)}, (1, {"regression"})),
+        ({"a.json": vllm()}, {"a.json": vllm(30, isl=4000)}, (0, {"not comparable"})),
+        ({"a.json": vllm()}, {"a.json": vllm(30, count=4)}, (2, {"added", "removed"})),
+        (
+            {"x-20260301-020000.json": vllm(10), "y-20260301-021000.json": vllm(20)},
+            {"x-20260302-020007.json": vllm(30), "y-20260302-021009.json": vllm(20)},
+            (1, {"regression"}),
+        ),
+    ],
+    ids=["all failed", "failed before", "rounding", "other lengths", "another test", "dated names"],
+)
+def test_compare_matches_a_run_with_the_same_test_of_the_night_before(tmp_path, old, new, expected):
+    assert compared(tmp_path, old, new) == expected
+
+
+def test_the_run_that_serves_most_is_named_beside_the_one_that_is_fastest_for_each_user(tmp_path):
+    board, _, _ = rank_json(tmp_path, vllm(20, output_throughput=500), vllm(40, output_throughput=4000))
+    assert [row["pareto"] for row in board] == ["True", "True"]
+    assert "But a/one (1.json) serves the most" in (tmp_path / "results/summary.txt").read_text()
+
+
+def test_a_markdown_row_that_is_cut_short_is_refused(tmp_path):
+    (tmp_path / "a.md").write_text("| model | test | t/s |\n|---|---|---|\n| llama 8B Q8_0 | tg128 | 4")
+    rank_files(tmp_path, tmp_path / "a.md", expect=1)
+    assert "a.md, line 3" in (tmp_path / "results/summary.txt").read_text()
+
+
 def test_an_emulated_timing_has_no_rank_and_never_leads(tmp_path):
     runs = [
         {"Model": "a/one", "Experiment": name, SPEED: speed, "kind": name}
@@ -218,6 +264,7 @@ def test_only_the_gpus_that_did_the_work_name_the_machine(tmp_path, settings, ma
 def test_rocm_and_vulkan_on_one_card_are_compared(samples, tmp_path):
     board, _, _ = rank_files(tmp_path, samples.parent / "faults/inputs/llama-bench-igpu/bench.json")
     assert [(row["rank"], row["Backend 🏭"]) for row in board] == [("1", "llama.cpp Vulkan"), ("2", "llama.cpp ROCm")]
+    assert "(llama.cpp Vulkan) leads" in (tmp_path / "results/summary.txt").read_text()
 
 
 def test_a_gguf_whose_experts_alone_are_quantized_is_not_called_unquantized(tmp_path):

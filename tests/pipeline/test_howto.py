@@ -20,6 +20,8 @@ from infersweep.studies.opdumps.config import Synthetic
 from infersweep.studies.opdumps.synthetic import write_synthetic
 from infersweep.studies.quantize import speed
 
+pytestmark = pytest.mark.howto
+
 PAGES = "".join((ROOT / page).read_text() for page in ("README.md", "docs/howto.md"))
 CONFIGS = dict(re.findall(r"^## ([^\n]+)\n(?:(?!^## ).)*?```yaml\n(.*?)```", PAGES, re.DOTALL | re.MULTILINE))
 NIGHTLY = CONFIGS.pop("Run every night")

@@ -4,17 +4,19 @@ import gc
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-from support import matmul_config, measure_inline, read_table, run_inline
+from support import contents, matmul_config, measure_inline, read_table, run_inline
 
 from infersweep.config import parse_config
 from infersweep.errors import InputError
 from infersweep.measuring.sampling import Budget
 from infersweep.orchestration.plan import make_plan
+from infersweep.records.record import Metric
 from infersweep.studies.quantize import bench, speed
 from infersweep.studies.quantize.text import read_parts
 
@@ -175,10 +177,47 @@ def test_the_least_time_follows_the_stored_timings_and_never_an_emulated_one(tmp
     assert float(mixed["speedup_low"]) <= float(mixed["speedup"]) <= float(mixed["speedup_high"])
 
 
-def test_gpt2_is_searched_but_cannot_be_saved(tmp_path, saved):
-    model = saved("gpt2")
-    assert "Set save: false" in search(tmp_path, model, expect=1, recipes=["int8wo"])["mixed"]["reason"]
-    assert search(tmp_path, model, recipes=["int8wo"], save=False)["mixed"]["chosen"] == "true"
+@pytest.mark.parametrize(("model_type", "sizes"), [("gpt2", {}), ("mixtral", {"num_key_value_heads": 2})])
+def test_gpt2_and_fused_experts_are_searched_but_cannot_be_saved(tmp_path, saved, model_type, sizes):
+    model, keys = saved(model_type, **sizes), {"recipes": ["int8wo"], "tokens": 200, "max_kl": 0.1}
+    assert "Set save: false" in search(tmp_path, model, expect=1, **keys)["mixed"]["reason"]
+    assert search(tmp_path, model, save=False, **keys)["mixed"]["chosen"] == "true"
+
+
+def test_a_plan_that_misses_only_on_the_unseen_text_is_not_saved(tmp_path, llama, monkeypatch):
+    real = bench.Bench.quality_of
+
+    def worse_when_unseen(self, plan, part):
+        return real(self, plan, part) | (
+            {"kl": Metric(value=9, unit="nats", low=8, high=10)} if part == "testing" else {}
+        )
+
+    monkeypatch.setattr(bench.Bench, "quality_of", worse_when_unseen)
+    assert search(tmp_path, llama, recipes=["int8wo"], tokens=200)["mixed"]["chosen"] == "false"
+    assert "but not on unseen text" in (tmp_path / "results/summary.txt").read_text()
+    assert not (tmp_path / "results/quantize/a/model").exists()
+
+
+def test_where_no_recipe_fits_the_budget_the_model_is_left_alone(tmp_path, llama):
+    assert "Ship a unquantized" in run_inline(tmp_path, {"quantize": [entry(llama, tokens=200, max_kl=1e-12)]})
+    assert not (tmp_path / "results/quantize/a/model").exists()
+
+
+def test_repeated_text_is_not_passed_off_as_unseen_and_the_ends_can_be_spared(tmp_path, llama):
+    (text := tmp_path / "text.txt").write_text("The same few words come again. " * 200)
+    search(tmp_path, llama, recipes=["int8wo"], text=str(text), embeddings=False)
+    assert "100% of that text repeats the rest" in (tmp_path / "results/summary.txt").read_text()
+    weights = load_file(tmp_path / "results/quantize/a/model/model.safetensors")
+    assert weights["model.embed_tokens.weight"].dtype == torch.bfloat16
+
+
+def test_the_saved_model_keeps_the_sources_files_and_survives_as_the_next_runs_input(tmp_path, llama):
+    search(tmp_path, llama, recipes=["int8wo"], tokens=200)
+    folder = tmp_path / "results/quantize/a/model"
+    assert (folder / "tokenizer_config.json").read_bytes() == Path(llama, "tokenizer_config.json").read_bytes()
+    before = contents(folder)
+    run_inline(tmp_path, {"memory": [{"name": "a", "model": str(folder), "device": "L4", "context": 64}]})
+    assert contents(folder) == before
 
 
 def test_a_model_that_does_not_fit_is_refused_from_its_config_alone(tmp_path):

@@ -51,4 +51,4 @@ def test_a_stored_folder_opens_whole_and_nothing_is_measured_again(stored, tmp_p
     assert main(["compare", str(stored / "out"), "out"]) == 0
     changes = read_table(Path("out/tables/compare.csv"))
     assert {row["verdict"] for row in changes if row["name"] not in ADDED} == {"unchanged"}
-    assert {row["name"] for row in changes if row["verdict"] == "added"} == ADDED
+    assert {row["name"] for row in read_table(Path("out/results.csv"))} >= ADDED

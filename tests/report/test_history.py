@@ -20,7 +20,7 @@ def write_runs(folder, trends, figure=TTFT, cells=lambda run: {}):
     """`trends` has each case's value in each run."""
     folders = []
     for run, values in enumerate(zip(*trends.values(), strict=True)):
-        shared = figure | {"status": "ok", "hardware": "A CPU", "measured_at": f"night {run}"} | cells(run)
+        shared = figure | {"status": "ok", "hardware": "A CPU", "measured_at": f"night {run:03}"} | cells(run)
         rows = (
             shared | {"case": case, "value": value, "low": value * 0.99, "high": value * 1.01}
             for case, value in zip(trends, values, strict=True)
@@ -114,6 +114,24 @@ def test_a_crashed_night_is_left_out_and_a_mistyped_or_unfinished_one_is_refused
     assert main(["history", *folders, str(crashed)]) == 2
     assert main(["history", str(tmp_path / "typo"), *folders]) == 2
     assert "typo' has no results.csv" in capsys.readouterr().err
+
+
+def test_a_link_a_stray_file_and_a_damaged_night_change_no_verdict(tmp_path, capsys):
+    folders = write_runs(tmp_path, {"a": noisy([100] * 8 + [130])})
+    (tmp_path / "latest").symlink_to(folders[-1])
+    (tmp_path / "z.log").touch()
+    Path(folders[3], "results.csv").write_text("a;b\n1;2\n")
+    assert main(["history", *folders, str(tmp_path / "latest"), str(tmp_path / "z.log"), "--no-plots"]) == 0
+    assert "8 runs of 1 figure" in capsys.readouterr().out
+
+
+def test_figures_that_stop_and_folders_out_of_order_are_pointed_out(tmp_path, capsys):
+    folders = write_runs(tmp_path, {"a": noisy([100] * 6), "b": [100] * 4 + [0] * 2})
+    assert main(["history", folders[1], folders[0], *folders[2:], "--no-plots"]) == 0
+    printed = capsys.readouterr().out
+    assert f"lacks 1 earlier figure, such as a: b: ttft_ms, last seen in {folders[3]}" in printed
+    assert f"{folders[0]} was measured before {folders[1]}" in printed
+    assert main(["history", *write_runs(tmp_path / "stopped", {"a": [100] * 5 + [0]})]) == 2
 
 
 def test_nights_that_reuse_one_measurement_are_pointed_out(tmp_path, capsys):

@@ -61,5 +61,10 @@ def test_rows_that_share_a_timing_count_it_once_and_the_roofline_names_its_ceili
     assert [text.get_text().split()[0] for text in axes.texts] == ["memory:", "compute:"]
 
 
+def test_a_full_stop_in_a_name_does_not_end_a_decision(tmp_path):
+    run_inline(tmp_path, {"opdumps": [{"name": "Dec. Run", "synthetic": {"layers": 2}}]}, plots=True)
+    assert "<span>Dec. Run (synthetic): Matmul takes" in (tmp_path / "results/report.html").read_text()
+
+
 def test_one_core_is_singular():
     assert str(Host(cpu="A CPU", cores=1, gpus=[])) == "A CPU (1 core)"

@@ -5,6 +5,7 @@ from functools import partial
 
 from infersweep.advice.answers import Answer
 from infersweep.outputs.files import slug
+from infersweep.recipes.plans import MIXED
 from infersweep.studies.handover import GenerateRow
 from infersweep.studies.quantize.rows import QuantizeRow
 
@@ -24,7 +25,12 @@ def best_plan(rows: Sequence[QuantizeRow], max_kl: float) -> Answer:
         return answer(answer="none", finding=finding, assumptions=assumptions)
     best = min(within, key=lambda row: (mixed.products_ms.get(row.plan, float("inf")), row.weight_bytes, row.kl))
     saved = f" It is in quantize/{slug(best.name)}/model/." if best.is_saved else ""
-    finding = f"{first.name}: ship the {best.plan} plan, {best.size_in_words} at a KL of {best.kl_in_words}.{saved}"
+    if best.plan not in (MIXED, "baseline"):
+        saved = f" It is not saved: for that, set the entry's max_kl to {max_kl:g}."
+    finding = (
+        f"{first.name}: within a KL of {max_kl:g}, ship the {best.plan} plan, {best.size_in_words} at "
+        f"{best.kl_in_words}.{saved}"
+    )
     return answer(answer=best.plan, low=best.kl_low, high=best.kl_high, finding=finding, assumptions=assumptions)
 
 

@@ -13,6 +13,7 @@ from infersweep.advice.models import best_plan, best_whole_recipe
 from infersweep.advice.recipes import best_recipe
 from infersweep.outputs.tables import write_table
 from infersweep.outputs.wording import counted
+from infersweep.recipes.plans import MIXED
 from infersweep.records.results import by_entry
 from infersweep.studies.decisions import DEPLOYMENT, MODEL, Decision
 from infersweep.studies.handover import GenerateRow, MatmulRow
@@ -47,17 +48,24 @@ def _largest_gain(recipes: Sequence[Answer]) -> list[Decision]:
     if not (best := max((each for each in recipes if each.low), key=lambda each: each.low or 0, default=None)):
         return []
     study = STUDIES["matmul"]
-    return [Decision(question=study.question, finding=best.finding, pictures=study.pictures_of(best.name))]
+    return [
+        Decision(
+            question=study.question, finding=best.finding, names=[best.name], pictures=study.pictures_of(best.name)
+        )
+    ]
 
 
 def _decisions(answers: Sequence[Answer], has_capacity: bool) -> list[Decision]:
-    """The capacity and quantize studies give better ones of their own. A measured answer comes before an estimate."""
-    questions = {"generate": ("model", MODEL)} | ({} if has_capacity else {"serving": ("gpus", DEPLOYMENT)})
+    """Where the capacity and quantize studies do not give them. A measured answer comes before an estimate."""
+    questions = {"generate": ("model", MODEL), "quantize": ("model", MODEL)}
+    questions |= {} if has_capacity else {"serving": ("gpus", DEPLOYMENT)}
     return [
-        Decision(question=question, finding=each.finding, pictures=STUDIES[study].pictures_of(each.name))
+        Decision(
+            question=question, finding=each.finding, names=[each.name], pictures=STUDIES[study].pictures_of(each.name)
+        )
         for each in sorted(answers, key=lambda each: each.kind != "measured")
         for study, (asked, question) in questions.items()
-        if (each.study, each.question) == (study, asked) and each.answer != "unknown"
+        if (each.study, each.question) == (study, asked) and each.answer not in ("unknown", MIXED)
     ]
 
 

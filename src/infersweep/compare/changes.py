@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from infersweep.compare.figures import Figure
+from infersweep.compare.figures import FALSE_ALARMS, Figure
 from infersweep.studies.study import Judged
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ _DRIFT = {
     "process_memory": 0.03,
     "none": 0.0,
 }
-_FALSE_ALARMS = 0.05
 _NORMAL = statistics.NormalDist()
 
 
@@ -84,7 +83,7 @@ def judge(
         families[pair.new.family].append(pair.log_ratio)
     scatter = {family: _scatter(changes) for family, changes in families.items()}
     noisy = [pair.is_timing or pair.usual_drift(drift) > 0 for pair in pairs]
-    chance = _FALSE_ALARMS / max(1, sum(noisy))
+    chance = FALSE_ALARMS / max(1, sum(noisy))
     z = _NORMAL.inv_cdf(1 - chance / 2)
     changes = []
     for pair, is_noisy in zip(pairs, noisy, strict=True):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from infersweep.compare.figures import Figure
+from infersweep.compare.figures import Figure, read_runs
 from infersweep.compare.steps import Scatter
-from infersweep.compare.trends import Trend, read_trends
+from infersweep.compare.trends import Trend, trends_of
 
 FEWEST_RUNS = 5
 _USUAL_BASELINE_CHANCE = 0.01
@@ -37,7 +37,8 @@ class Drift:
 
 def learn_drift(folders: Sequence[Path]) -> dict[object, Drift]:
     """By each figure's `identity`, where enough runs measured it."""
-    trends = (trend for trend in read_trends(folders) if trend.latest.is_noisy and _has_enough_runs(trend))
+    runs, _ = read_runs({str(folder): folder for folder in folders})
+    trends = (trend for trend in trends_of([*runs.values()]) if trend.latest.is_noisy and _has_enough_runs(trend))
     return {trend.latest.identity: _drift_of(trend) for trend in trends}
 
 

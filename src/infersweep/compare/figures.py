@@ -1,6 +1,7 @@
 """A run's results.csv as typed figures. `compare` needs nothing else of a folder."""
 
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +12,9 @@ from infersweep.outputs.tables import read_table
 from infersweep.records.record import Status
 from infersweep.studies.registry import STUDIES
 from infersweep.studies.study import Judged, NoiseKind
+
+FALSE_ALARMS = 0.05
+"""The chance of any false call, among all the figures of one comparison or history."""
 
 CaseId = tuple[str, str, str]
 
@@ -69,7 +73,7 @@ class Figure(BaseModel):
         return math.log(min(max(self.value, _NEARLY_NOTHING), 1 / _NEARLY_NOTHING**2))
 
     @property
-    def own_deviation(self) -> float:
+    def interval_deviation(self) -> float:
         """Of `log_value`, from its interval. It is 0 without one."""
         if not (self.low and self.high and 0 < self.low <= self.high < math.inf):
             return 0.0
@@ -83,6 +87,40 @@ class Figure(BaseModel):
 
 Cases = dict[CaseId, dict[str, Figure]]
 """For each case, its figures by their metric."""
+
+
+def are_comparable(judged: Judged, old: dict[str, Figure], new: dict[str, Figure]) -> bool:
+    """Whether one case did the same work in two runs, as far as that metric goes."""
+    bases = (
+        (old[name].value, new[name].value, factor)
+        for name, factor in judged.needs_same.items()
+        if name in old and name in new
+    )
+    return all(max(one, other) <= factor * min(one, other) for one, other, factor in bases)
+
+
+def with_lone_entries_matched(runs: Sequence[Cases]) -> list[Cases]:
+    """Where no run has two entries of such a study, each takes the key of the latest.
+
+    A dump is named after its file, which is often named after its date.
+    """
+    for study in (name for name, each in STUDIES.items() if each.has_one_case_per_entry):
+        keys = [[key for key in cases if key[0] == study] for cases in runs]
+        if max(map(len, keys), default=0) == 1:
+            (latest,) = next(filter(None, reversed(keys)))
+            runs = [{latest if key[0] == study else key: own for key, own in cases.items()} for cases in runs]
+    return list(runs)
+
+
+def read_runs(folders: Mapping[str, Path]) -> tuple[dict[str, Cases], list[str]]:
+    """And a warning for each that is left out, since one damaged night must not cost the whole history."""
+    runs, warnings = {}, []
+    for name, folder in folders.items():
+        try:
+            runs[name] = read_cases(folder / "results.csv")
+        except InputError as error:
+            warnings.append(f"{error} It is left out.")
+    return runs, warnings
 
 
 def read_cases(path: Path) -> Cases:

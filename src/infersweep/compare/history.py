@@ -3,19 +3,20 @@
 import itertools
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from infersweep.compare.config import HISTORY_TABLE, History, earlier_folders
-from infersweep.compare.figures import Figure
-from infersweep.compare.trends import FALSE_ALARMS, Trend, read_trends
+from infersweep.compare.config import HISTORY_TABLE, History
+from infersweep.compare.figures import FALSE_ALARMS, Cases, Figure, read_cases, read_runs
+from infersweep.compare.folders import earlier_folders, results_folder
+from infersweep.compare.trends import Trend, trends_of
 from infersweep.errors import InputError
 from infersweep.outputs.tables import write_table
 from infersweep.outputs.wording import counted, figure_in_words
 
 _SHOWN = 8
-_FEWEST_RUNS = 4
+_RUNS_FOR_A_STEP = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +96,7 @@ class Timeline:
         yield from (f"Warning: {each}" for each in self.warnings)
 
     def _ends_badly(self, trend: Trend) -> bool:
-        if trend.runs[-1] != len(self.runs) - 1 or len(level := trend.levels[-1]) < _FEWEST_RUNS:
+        if trend.runs[-1] != len(self.runs) - 1 or len(level := trend.levels[-1]) < _RUNS_FOR_A_STEP:
             return False
         change = trend.latest.log_value - _median_log(level[:-1])
         noise = trend.scatter.reach(FALSE_ALARMS / len(self.trends))
@@ -103,23 +104,54 @@ class Timeline:
 
 
 def follow(settings: History, given: Sequence[str]) -> Timeline:
-    if not (Path(given[-1]).expanduser() / "results.csv").is_file() and Path(given[-1]).name != "results.csv":
-        raise InputError(f"The latest run, {given[-1]!r}, has no results.csv (looked from {Path.cwd()}).")
     try:
         folders, warnings = earlier_folders(given)
+        # An earlier night may have crashed, but a verdict without the latest would be stale.
+        read_cases(results_folder(Path(next(name for name in reversed(given) if not _is_stray(name)))) / "results.csv")
     except ValueError as error:
         raise InputError(f"{error}.") from None
-    runs, trends = list(folders), read_trends(list(folders.values()))
-    if len(runs) < _FEWEST_RUNS:
-        warnings.append(f"a step in a timing takes {_FEWEST_RUNS} runs to show. For two, use infersweep compare.")
-    elif all(len(trend.runs) < 2 for trend in trends):
-        raise InputError("The runs have no figure in common. Cases match by study, entry name and case.")
+    except StopIteration:
+        raise InputError(f"{given[-1]!r} is not a run's folder.") from None
+    runs, damaged = read_runs(folders)
+    names, trends = list(runs), trends_of(list(runs.values()))
+    if len(runs) > 1 and not any(len(trend.runs) > 1 and trend.runs[-1] == len(runs) - 1 for trend in trends):
+        raise InputError(
+            f"The latest run, {names[-1]}, has no figure that an earlier one has. Its cases may have failed. They "
+            "match by study, entry name, case and kind."
+        )
+    warnings += [*damaged, *_doubts(runs, trends)]
+    return Timeline(settings, names, [(trend, list(_steps(trend, names, settings))) for trend in trends], warnings)
+
+
+def _is_stray(name: str) -> bool:
+    return Path(name).is_file() and Path(name).name != "results.csv"
+
+
+def _doubts(runs: Mapping[str, Cases], trends: Sequence[Trend]) -> Iterator[str]:
+    names = list(runs)
+    if len(runs) < _RUNS_FOR_A_STEP:
+        yield f"a step in a timing takes {_RUNS_FOR_A_STEP} runs to show. For two, use infersweep compare."
+    if ended := [trend for trend in trends if trend.runs[-1] < len(runs) - 1]:
+        last = max(ended, key=lambda trend: trend.runs[-1])
+        yield (
+            f"the latest run lacks {counted(len(ended), 'earlier figure')}, such as {last.latest.name}: "
+            f"{last.latest.case}: {last.latest.metric}, last seen in {names[last.runs[-1]]}."
+        )
     if repeating := sum(trend.repeats > 0 and trend.latest.kind != "imported" for trend in trends):
-        warnings.append(
+        yield (
             f"for {counted(repeating, 'timing')}, several runs show one stored measurement. A folder measures a case "
             "only once, so give each run a new one."
         )
-    return Timeline(settings, runs, [(trend, list(_steps(trend, runs, settings))) for trend in trends], warnings)
+    dates = [(name, date) for name, cases in runs.items() if (date := _date_of(cases))]
+    backwards = ((before, after) for before, after in itertools.pairwise(dates) if after[1] < before[1])
+    for (before, _), (after, _) in itertools.islice(backwards, 1):
+        yield f"{after} was measured before {before}, but is given after it. The order given is the one that counts."
+
+
+def _date_of(cases: Cases) -> str:
+    """Our own dates sort as text. An imported run's may be in any form."""
+    figures = (figure for own in cases.values() for figure in own.values() if figure.kind != "imported")
+    return max((figure.measured_at for figure in figures), default="")
 
 
 def _steps(trend: Trend, runs: Sequence[str], settings: History) -> Iterator[Step]:
@@ -133,8 +165,8 @@ def _steps(trend: Trend, runs: Sequence[str], settings: History) -> Iterator[Ste
         yield Step(
             **latest.model_dump(include={"study", "name", "case", "metric", "unit"}),
             first_run=runs[trend.runs[start]],
-            before=statistics.median(figure.value for figure in before),
-            after=statistics.median(figure.value for figure in after),
+            before=_middle(before).value,
+            after=_middle(after).value,
             change=math.expm1(change),
             change_low=math.expm1(change - reach),
             change_high=math.expm1(change + reach),
@@ -148,8 +180,12 @@ def _steps(trend: Trend, runs: Sequence[str], settings: History) -> Iterator[Ste
         )
 
 
+def _middle(figures: Sequence[Figure]) -> Figure:
+    return figures[0].model_copy(update={"value": statistics.median(figure.value for figure in figures)})
+
+
 def _median_log(figures: Sequence[Figure]) -> float:
-    return statistics.median(figure.log_value for figure in figures)
+    return _middle(figures).log_value
 
 
 def _is_worse(figure: Figure, change: float) -> bool:

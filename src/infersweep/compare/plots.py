@@ -44,7 +44,7 @@ def draw_changes(comparison: Comparison, path: Path) -> None:
         axes.plot(moved, place, "o", color=_COLOURS.get(row.verdict, GREY))
         words = f"{row.change:+.1%}" + (f", {row.verdict}" if row.verdict != "unchanged" else "")
         axes.annotate(words, (max(0, moved), place), (8, 0), textcoords="offset points", va="center", size=8)
-    labels = [f"{plotting.shorten(f'{row.name}: {row.case}', 44)}\n{row.metric}" for row in shown]
+    labels = [f"{plotting.shorten(row.case, 52)}\n{row.metric}, {plotting.shorten(row.name, 34)}" for row in shown]
     axes.set_yticks(range(len(shown)), labels, size=8)
     axes.axvline(0, color="black", linewidth=0.8)
     left, right = min(0, axes.dataLim.x0), max(0.05, axes.dataLim.x1)

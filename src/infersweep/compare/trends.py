@@ -6,17 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from infersweep.compare import steps
-from infersweep.compare.figures import Cases, Figure, read_cases
+from infersweep.compare.figures import FALSE_ALARMS, Cases, Figure, are_comparable, with_lone_entries_matched
 from infersweep.compare.steps import Scatter, Values
-from infersweep.studies.registry import STUDIES
-
-FALSE_ALARMS = 0.05
-"""The chance of any false step among all the trends."""
 
 
 @dataclass
@@ -52,30 +47,24 @@ class Trend:
         return {place: "; ".join(words) for place, pair in pairs if (words := list(_differences(*pair)))}
 
 
-def read_trends(folders: Sequence[Path]) -> list[Trend]:
+def trends_of(runs: Sequence[Cases]) -> list[Trend]:
     """A figure starts another trend where it is no longer comparable, as when it was emulated and is now measured."""
-    runs = [read_cases(folder / "results.csv") for folder in folders]
-    nameless = _studies_with_lone_entries(runs)
-    trends: defaultdict[object, Trend] = defaultdict(Trend)
-    for run, cases in enumerate(runs):
-        for (study, name, case), figures in cases.items():
-            for metric, figure in figures.items():
+    trends: list[Trend] = []
+    # Each trend so far, with its case as it first was.
+    candidates: defaultdict[object, list[tuple[Trend, dict[str, Figure]]]] = defaultdict(list)
+    for run, cases in enumerate(with_lone_entries_matched(runs)):
+        for key, figures in cases.items():
+            for figure in figures.values():
                 if figure.status == "ok" and (judged := figure.judged):
-                    basis = figures[judged.needs_same].value if judged.needs_same in figures else None
-                    trend = trends[study, study in nameless or name, case, metric, figure.kind, basis]
+                    own = candidates[key, figure.metric, figure.kind]
+                    trend = next((trend for trend, first in own if are_comparable(judged, first, figures)), None)
+                    if not trend:
+                        trends.append(trend := Trend())
+                        own.append((trend, figures))
                     trend.runs.append(run)
                     trend.figures.append(figure)
-    _find_levels(list(trends.values()))
-    return list(trends.values())
-
-
-def _studies_with_lone_entries(runs: Sequence[Cases]) -> set[str]:
-    """A dump is named after its file, which is often named after its date."""
-    return {
-        name
-        for name, study in STUDIES.items()
-        if study.has_one_case_per_entry and all(sum(key[0] == name for key in cases) <= 1 for cases in runs)
-    }
+    _find_levels(trends)
+    return trends
 
 
 def _find_levels(trends: Sequence[Trend]) -> None:
@@ -108,7 +97,7 @@ def _exact_starts(values: Values) -> list[int]:
 def _least_deviation(trend: Trend) -> float:
     """What the runs' own intervals show. It stands in where the runs repeat one value."""
     is_repeating = np.median(np.abs(np.diff(trend.values))) == 0 if len(trend.values) > 1 else False
-    return statistics.median(figure.own_deviation for figure in trend.figures) if is_repeating else 0.0
+    return statistics.median(figure.interval_deviation for figure in trend.figures) if is_repeating else 0.0
 
 
 def _differences(old: Figure, new: Figure) -> Iterator[str]:

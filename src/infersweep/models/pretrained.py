@@ -33,6 +33,8 @@ class Pretrained:
             raise CaseFailed(f"{model} has no config.json. Give a folder that save_pretrained wrote.")
         folder, self._raw = local_folder(model), read_json_object(path)
         self._source = str(folder or model)
+        self.files = Path(path).parent
+        """The folder of those that have been fetched."""
         self.revision = None if folder else Path(path).parent.name
         if self._raw.get("quantization_config") and not may_be_quantized:
             raise CaseFailed(f"{model} is already quantized, so it has no reference. Give the unquantized model.")

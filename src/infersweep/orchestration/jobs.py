@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from infersweep.compare.comparison import compare
 from infersweep.compare.config import COMPARISON_PLOT
+from infersweep.compare.matching import compare
 from infersweep.errors import InputError
 from infersweep.execution import leases
 from infersweep.execution.shard_job import ShardJob

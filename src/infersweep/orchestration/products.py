@@ -134,7 +134,10 @@ class Products:
         events.notify(f"{why}, so moved to {folder}: {', '.join(names[:_NAMED_FILES])}{more}.")
 
     def _is_input(self, name: str) -> bool:
-        return (self.output_dir / name).resolve() in self.run_inputs
+        """A saved model's files are inputs together, whether a config names the folder or its config.json."""
+        path = (self.output_dir / name).resolve()
+        whole = {path.parent, path.with_name("config.json")} if path.parent.name == "model" else set()
+        return not {path, *whole}.isdisjoint(self.run_inputs)
 
 
 def names_of_outputs(output_dir: Path) -> set[str]:

@@ -1,11 +1,15 @@
 """Fonts for the letters that matplotlib's own lacks, such as Chinese ones."""
 
+import logging
 from contextlib import suppress
 from functools import cache
 
 from matplotlib import font_manager, rcParams
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+
+# It would say of each text that a fallback font has no bold.
+logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
 
 
 def cover_text_of(figure: Figure) -> set[str]:

@@ -34,7 +34,7 @@ def read_table(path: Path) -> list[dict[str, str]]:
 def stream_table(path: Path) -> Iterator[list[str]]:
     """The header, then each row's cells as they were written. `plain` gives a cell's own text."""
     csv.field_size_limit(2**24)
-    with path.open(newline="", encoding="utf-8") as stream:
+    with path.open(newline="", encoding="utf-8-sig") as stream:
         yield from filter(None, csv.reader(stream))
 
 

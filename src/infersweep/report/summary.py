@@ -24,7 +24,8 @@ def summarise(overview: Overview, output_dir: Path, with_plots: bool) -> str:
     names += [f"tables/{TOPICS[topic][1][0].table}.csv" for topic in overview.findings if len(overview.findings) == 1]
     ending = [*_hosts(overview), *_trouble(overview), f"Open: {', '.join(str(output_dir / name) for name in names)}"]
     main = [each for each in overview.decisions if each.question in MAIN_QUESTIONS]
-    lines = [*(each.finding for each in main), *_findings(overview, {each.finding for each in main})]
+    answers = (each.sentence if each.finding in overview.problems else each.finding for each in main)
+    lines = [*answers, *_findings(overview, {each.finding for each in main})]
     if not _fits(lines):
         lines = _brief(overview)
     return printable("\n".join([*lines, *ending, ""]))
@@ -37,8 +38,9 @@ def all_findings(overview: Overview) -> str:
 
 def _findings(overview: Overview, left_out: set[str]) -> Iterator[str]:
     for topic, findings in overview.findings.items():
-        yield f"{topic}: {overview.tally(topic)}".strip()
-        yield from (f"  {finding}" for finding in findings if finding not in left_out)
+        lines = [f"  {finding}" for finding in findings if finding not in left_out]
+        if lines or overview.tally(topic):
+            yield from (f"{topic}: {overview.tally(topic)}".strip(), *lines)
 
 
 def _fits(lines: Sequence[str]) -> bool:

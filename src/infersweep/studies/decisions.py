@@ -20,13 +20,18 @@ class Decision:
     question: str
     finding: str
     """Its first sentence answers, with the interval. Any others qualify that."""
+    names: Sequence[str] = ()
+    """The user's own text in it, where a full stop ends no sentence."""
     pictures: Sequence[str] = ()
     """Paths under plots/, without a page number or an ending. The first that was drawn is shown."""
     is_alarm: bool = False
 
     @property
     def sentence(self) -> str:
-        return sentences_of(self.finding)[0]
+        masked = self.finding
+        for name in self.names:
+            masked = masked.replace(name, "_" * len(name))
+        return self.finding[: len(sentences_of(masked)[0])]
 
     @property
     def caveats(self) -> str:

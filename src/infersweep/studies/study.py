@@ -44,8 +44,8 @@ class Judged:
     noise: NoiseKind = "none"
     has_interval: bool = True
     """If a timing of this metric never has one, it is judged by the drift alone."""
-    needs_same: str | None = None
-    """Another metric, which must be equal in both runs for this one to be compared."""
+    needs_same: Mapping[str, float] = field(default_factory=dict)
+    """Other metrics that must agree in both runs for this one to be compared, each within a factor."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +123,8 @@ class Study(ABC, Generic[SectionT, SpecT, RowT]):
     """Whether its tables use those rows. A shard says for itself whether its cases do."""
     has_one_case_per_entry = False
     """If so, `compare` matches cases by their entry's name alone."""
+    skips_what_failed_elsewhere = False
+    """If so, `compare` takes a newly skipped case to be newly failing."""
 
     # Planning.
 
@@ -189,7 +191,7 @@ class Study(ABC, Generic[SectionT, SpecT, RowT]):
         if not (findings and (good := results.good_rows)):
             return []
         name = next((row.name for row in good if findings[0].startswith(f"{row.name}:")), good[0].name)
-        return [Decision(question=self.question, finding=findings[0], pictures=self.pictures_of(name))]
+        return [Decision(question=self.question, finding=findings[0], names=[name], pictures=self.pictures_of(name))]
 
     def warnings(self, results: Results[RowT]) -> list[str]:
         """What may mislead although nothing failed, where that shows only once the cases have run."""

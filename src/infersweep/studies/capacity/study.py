@@ -116,7 +116,7 @@ class CapacityStudy(Study[Entries[CapacityEntry], CapacitySpec, CapacityRow]):
             has_rivals = sum(bool(row.rank) for row in rows) > 1
             pictures = self.pictures_of(name, "cost" if has_rivals else "latency")
             if finding := answer(rows):
-                decisions.append(Decision(question=self.question, finding=finding, pictures=pictures))
+                decisions.append(Decision(question=self.question, finding=finding, names=[name], pictures=pictures))
         return decisions
 
     def noise_kind(self, result: Result, metric: str) -> NoiseKind | None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from infersweep.studies.leaderboard import labels
-from infersweep.studies.leaderboard.frame import GROUP
+from infersweep.studies.leaderboard.frame import GROUP, NOT_RANKED
 from infersweep.studies.leaderboard.pareto import on_the_front
 from infersweep.studies.leaderboard.readers import processed
 from infersweep.studies.leaderboard.workloads import with_lengths
@@ -35,14 +35,14 @@ def identified(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def ranked(runs: pd.DataFrame, scores: pd.DataFrame | None) -> pd.DataFrame:
-    """In each group: by score, then fastest first. An emulated timing comes last, and has no rank."""
+    """In each group: by score, then fastest first. A run that is no fair rival comes last, without a rank."""
     board = without_repeats(_scored(runs, scores))
     keys = {"score": False, "decode_tokens_per_s": False, "prefill_s": True, "model": True, "experiment": True}
     board["group"] = _kinds(board[GROUP].apply(_in_natural_order), sort=True)
-    board["is_emulated"] = board["kind"] == "emulated"
-    board = board.sort_values(["group", "is_emulated", *keys], ascending=[True, True, *keys.values()])
+    board["is_unfair"] = (board["kind"] == "emulated") | board["flag"].str.endswith(NOT_RANKED)
+    board = board.sort_values(["group", "is_unfair", *keys], ascending=[True, True, *keys.values()])
     board = board.reset_index(drop=True)
-    rank = (board.groupby("group").cumcount() + 1).astype("Int64").mask(board["is_emulated"])
+    rank = (board.groupby("group").cumcount() + 1).astype("Int64").mask(board["is_unfair"])
     return board.assign(rank=rank, pareto=on_the_front(board))
 
 

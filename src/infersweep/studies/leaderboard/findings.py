@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from infersweep.outputs.wording import counted
+from infersweep.outputs.wording import counted, rounded
 from infersweep.records.results import Results
 from infersweep.studies.leaderboard import board, causes, table
-from infersweep.studies.leaderboard.frame import GROUP, group_name
+from infersweep.studies.leaderboard.frame import GROUP, UNNAMED_MODEL, group_name
 from infersweep.studies.leaderboard.spec import SourceRow
 
 _SHOWN = 4
 _COLUMNS = [*GROUP, "rank", "model", "experiment", "decode_tokens_per_s", "score", "pareto", "note", "flag", "source"]
+_COLUMNS += ["backend", "total_output_tokens_per_s"]
+_CLEARLY_MORE = 1.05
 
 
 def findings(results: Results[SourceRow]) -> list[str]:
@@ -23,10 +25,21 @@ def findings(results: Results[SourceRow]) -> list[str]:
     return [*lines, *_scores(ranked), *_failures(results), *_sources(results)]
 
 
-def largest_group(results: Results[SourceRow]) -> str | None:
-    """The one that the first finding is about."""
-    sizes = table.read(results, GROUP).groupby(GROUP).size()
-    return group_name(*sizes.idxmax()) if len(sizes) else None
+def largest_group(results: Results[SourceRow]) -> tuple[str, list[str]] | None:
+    """The one that the first finding is about, and the user's text in that finding."""
+    groups = table.read(results, _COLUMNS).groupby(GROUP)
+    if not groups.ngroups:
+        return None
+    runs = groups.get_group(key := groups.size().idxmax())
+    return group_name(*key), [*key, *names_of(runs).head(1)]
+
+
+def names_of(runs: pd.DataFrame) -> pd.Series:
+    """Each by its model, and by the first thing that tells the group's runs of that model apart."""
+    files = runs["source"].map({source: source.rpartition("/")[2] for source in runs["source"].unique()})
+    details = (runs["experiment"], runs["backend"], files, runs["source"])
+    telling = next((each for each in details if each.groupby(runs["model"]).nunique().max() > 1), runs["experiment"])
+    return (runs["model"] + " (" + telling + ")").mask(runs["model"] == UNNAMED_MODEL, files)
 
 
 def warnings(results: Results[SourceRow]) -> Iterator[str]:
@@ -48,18 +61,22 @@ def warnings(results: Results[SourceRow]) -> Iterator[str]:
 
 
 def _leader(group: pd.DataFrame) -> str:
-    first, rivals = group.iloc[0], group[group["rank"].notna()]
-    setting = f"{first['machine']}, {first['workload']}"
+    first, rivals, names = group.iloc[0], group[group["rank"].notna()], names_of(group)
+    setting = first["workload"] if first["machine"] == "unknown" else f"{first['machine']}, {first['workload']}"
     if rivals.empty:
-        return f"{setting}: every timing is emulated, so none is ranked."
-    namesakes = rivals[(rivals["model"] == first["model"]) & (rivals["experiment"] == first["experiment"])]
-    run = f"{first['model']} ({first['source'] if namesakes['source'].nunique() > 1 else first['experiment']})"
-    score = "" if pd.isna(first["score"]) else f", with a score of {first['score']:.1f}"
+        return f"{setting}: no run is ranked. {first['flag'] or 'Every timing is emulated.'}"
     speed = "" if pd.isna(first["decode_tokens_per_s"]) else f", at {first['decode_tokens_per_s']:,.1f} tokens/s"
-    if len(rivals) == 1:
-        return f"{setting}: {run} is the only run that can be ranked{speed}{score}. {first['flag']}".strip()
-    front = f"The Pareto front has {group['pareto'].eq(True).sum():,} of {len(group):,} runs."
-    return f"{setting}: {run} leads{speed}{score}. {front} {first['flag']}".strip()
+    if pd.notna(total := first["total_output_tokens_per_s"]):
+        speed += f" for each user and {rounded(total)} in all"
+    score = "" if pd.isna(first["score"]) else f", with a score of {first['score']:.1f}"
+    standing = "leads" if len(rivals) > 1 else "has no rival"
+    sentences = [f"{setting}: {names.iloc[0]} {standing}{speed}{score}."]
+    if (most := rivals["total_output_tokens_per_s"].max()) > _CLEARLY_MORE * total:
+        busiest = names[rivals["total_output_tokens_per_s"].idxmax()]
+        sentences.append(f"But {busiest} serves the most, with {rounded(most)} tokens/s in all.")
+    if len(rivals) > 1:
+        sentences.append(f"The Pareto front has {group['pareto'].eq(True).sum():,} of {len(group):,} runs.")
+    return " ".join([*sentences, first["flag"]]).strip()
 
 
 def _scores(ranked: pd.DataFrame) -> Iterator[str]:

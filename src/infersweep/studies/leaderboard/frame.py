@@ -49,6 +49,11 @@ FILE = "rows.parquet"
 GROUP = ["machine", "device", "workload"]
 """Runs are ranked and compared only where these are equal."""
 
+NOT_RANKED = "Its load was lighter than its test asks, so it is not ranked."
+"""As the end of a `flag`."""
+
+UNNAMED_MODEL = "not stated"
+
 SCHEMA = pa.schema([(name, pa.string()) for name in TEXT] + [(name, pa.float64()) for name in NUMBERS])
 
 

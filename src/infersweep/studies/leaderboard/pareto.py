@@ -20,13 +20,15 @@ def on_the_front(board: pd.DataFrame) -> Any:
     costs = np.column_stack(
         [
             -board["decode_tokens_per_s"],
+            -board["total_output_tokens_per_s"].fillna(0),
+            board["ttft_s"].fillna(0),
             board["memory_mb"].fillna(0),
             -board["score"].fillna(0),
             board["kl"].fillna(unmeasured),
         ]
     )
     lacks_memory = board["memory_mb"].isna() & (board.groupby(GROUP)["memory_mb"].transform("count") > 0)
-    judged = board["decode_tokens_per_s"].notna() & (board["kind"] != "emulated") & ~lacks_memory
+    judged = board["decode_tokens_per_s"].notna() & ~board["is_unfair"] & ~lacks_memory
     sets = board.assign(alone=board["model"].str.casefold().where(board["score"].isna(), ""), judged=judged)
     bases = board["kl_basis"].where(board["kl_basis"] != "").groupby([board[name] for name in [*GROUP, "model"]])
     sets["kl_basis"] = board["kl_basis"].where(bases.transform("nunique") > 1, "")

@@ -11,7 +11,7 @@ from infersweep.outputs import plotting
 from infersweep.outputs.files import slug
 from infersweep.outputs.plotting import Palette
 from infersweep.records.results import Results
-from infersweep.studies.leaderboard import labels, speedups, table
+from infersweep.studies.leaderboard import findings, labels, speedups, table
 from infersweep.studies.leaderboard.frame import GROUP, group_name
 from infersweep.studies.leaderboard.spec import SourceRow
 
@@ -20,11 +20,13 @@ _MAX_CHANGES = 20
 _MAX_NAMED_POINTS = 10
 _SPEED = "decode_tokens_per_s"
 _BOUNDS = ["decode_low_tokens_per_s", "decode_high_tokens_per_s"]
+_SERVED = {"total_output_tokens_per_s": "Output over all users (tokens/s)", "ttft_s": "Median TTFT (s)"}
 _QUALITIES = {"score": "Open LLM score (%)", "top1_agreement": "Top-1 agreement with the reference (%)"}
 
 
 def draw(results: Results[SourceRow], folder: Path) -> None:
     columns = [*GROUP, "model", "experiment", "quantization", "kind", "pareto", "memory_mb", "memory_kind"]
+    columns += ["backend", "source", *_SERVED]
     board = table.read(results, [*columns, _SPEED, *_BOUNDS, *_QUALITIES]).dropna(subset=_SPEED)
     board["top1_agreement"] *= 100
     board["pareto"] = board["pareto"].eq(True)  # A run that cannot be judged has None.
@@ -45,14 +47,14 @@ def draw(results: Results[SourceRow], folder: Path) -> None:
 
 def _front(runs: pd.DataFrame, setting: str, palette: Palette) -> Figure:
     memory = " or ".join(sorted(set(runs["memory_kind"]) - {""}))
-    axes_labels = {"memory_mb": f"Peak memory (MB{memory and ', ' + memory})", **_QUALITIES}
+    axes_labels = {"memory_mb": f"Peak memory (MB{memory and ', ' + memory})", **_SERVED, **_QUALITIES}
     shown = [column for column in axes_labels if runs[column].notna().any()] or ["model"]
     front = runs[runs["pareto"]]
     subtitle = f"{setting} Large marks are the Pareto front: {len(front):,} of {len(runs):,} runs."
     if "score" in shown:
         subtitle += " A quantized run shows its unquantized model's score."
     figure = plotting.titled_figure(
-        5.2 * len(shown) + 2.2, 5.4, "Which runs are unbeaten in speed, memory and quality?", subtitle
+        5.2 * len(shown) + 2.2, 5.4, "Which runs does no other beat in everything?", subtitle
     )
     for axes, column in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
         for (quantization, kind, pareto), own in runs.groupby(["quantization", "kind", "pareto"]):
@@ -61,31 +63,43 @@ def _front(runs: pd.DataFrame, setting: str, palette: Palette) -> Figure:
                 style |= {"markersize": 3, "alpha": 0.35 if len(runs) > 20 else 0.8, "zorder": 2}
             errors = own[_BOUNDS].sub(own[_SPEED], axis=0).abs().fillna(0).T if len(runs) <= 20 else None
             axes.errorbar(own[_SPEED], own[column], xerr=errors, elinewidth=0.8, **style)
-        axes.set(xlabel="Decode (tokens/s)", ylabel=axes_labels.get(column))
+        axes.set(
+            xlabel=f"Decode (tokens/s{' for each user' if _SERVED.keys() & shown else ''})",
+            ylabel=axes_labels.get(column),
+        )
         axes.margins(0.12)
         for which, values in (("x", runs[_SPEED]), ("y", runs[column])):
             if (which == "x" or column == "memory_mb") and values.max() > 5 * values.min():
                 plotting.log_axis(axes, which)  # type: ignore[arg-type]
-        _name_points(axes, front, column, runs["model"].nunique() == 1)
+        _name_points(axes, _named(runs), column)
     palette.add_legend(figure, sorted(set(zip(runs["quantization"], runs["kind"], strict=True))))
     return figure
 
 
-def _name_points(axes: Axes, front: pd.DataFrame, column: str, is_one_model: bool) -> None:
+def _named(runs: pd.DataFrame) -> pd.DataFrame:
+    """All of a few runs. Of many, the best of each model on the front."""
+    names = findings.names_of(runs)
+    if runs["model"].nunique() == 1:
+        names = names.str.removeprefix(runs["model"].iloc[0]).str.strip(" ()")
+    elif len(runs) > _MAX_NAMED_POINTS:
+        names = runs["model"]
+    named = runs.assign(label=names.str.replace(r"^[^/(]*/", "", regex=True))
+    return named if len(runs) <= _MAX_NAMED_POINTS else named[named["pareto"]].drop_duplicates("label")
+
+
+def _name_points(axes: Axes, runs: pd.DataFrame, column: str) -> None:
     """In the board's order, leaving out a name that would cover another."""
-    if column == "model":
-        return
     taken: list[np.ndarray] = []
     axes.autoscale_view()
     to_axes = axes.transScale + axes.transLimits
-    named = front.dropna(subset=column).drop_duplicates("experiment" if is_one_model else "model")
+    named = runs.dropna(subset=column)
     for run in named.head(20 * _MAX_NAMED_POINTS).to_dict("records"):
-        point = (run[_SPEED], run[column])
+        point = (run[_SPEED], axes.yaxis.convert_units(run[column]))  # type: ignore[no-untyped-call]
         place = to_axes.transform(point)
         if len(taken) < _MAX_NAMED_POINTS and all((abs(place - other) > (0.45, 0.05)).any() for other in taken):
             taken.append(place)
             axes.annotate(
-                plotting.shorten(run["experiment"] if is_one_model else run["model"].rpartition("/")[2], 30),
+                plotting.shorten(run["label"], 30),
                 point,
                 (0, 7),
                 textcoords="offset points",

@@ -1,6 +1,8 @@
 """The board's runs as rows of results.csv, under names that another night's board gives them too."""
 
+import re
 from collections import Counter
+from pathlib import PurePosixPath
 
 import numpy as np
 import pandas as pd
@@ -16,49 +18,68 @@ _METRICS = {
     "total_output_tokens_per_s": ("tokens/s", None, None),
     "ttft_s": ("s", None, None),
     "memory_mb": ("MB", None, None),
+    "mean_input_tokens": ("tokens", None, None),
+    "mean_output_tokens": ("tokens", None, None),
 }
-_SETUP = ["device", "backend", "precision", "quantization", "attention", "kernel", "quantization_settings", "settings"]
+# What may tell two runs of one model and experiment apart.
+# fmt: off
+_DETAILS = [
+    "device", "backend", "precision", "quantization", "attention", "kernel", "quantization_settings", "settings",
+]
+# fmt: on
+_DATE = re.compile(r"[-_]?20\d\d-?\d\d-?\d\d([-_T]\d{4,6})?")
 
 
-def result_rows(board: pd.DataFrame) -> pd.DataFrame:
-    """A run's entry is its machine and workload."""
-    name = board["machine"] + ", " + board["workload"]
-    shared = {"study": "leaderboard", "name": name, "case": _cases(board, name), "status": "ok", "reason": ""}
-    copied = board[["kind", "machine", "hardware", "measured_at", "versions"]].assign(note=board["flag"], **shared)
+def result_rows(runs: pd.DataFrame) -> pd.DataFrame:
+    """A run's entry is its machine and workload, less the lengths that happened to come out.
+
+    A run that failed where it was measured is `skipped`, since it does not fail this one.
+    """
+    name = runs["machine"] + ", " + runs["test"].where(runs["test"] != "", runs["workload"])
+    has_failed = runs["cause"] != ""
+    copied = runs[["machine", "hardware", "measured_at", "versions"]].assign(
+        study="leaderboard",
+        name=name,
+        case=_cases(runs, name),
+        kind=runs["kind"].mask(has_failed, ""),
+        status=np.where(has_failed, "skipped", "ok"),
+        reason=("The run failed. " + runs["cause"] + ": " + runs["reason"]).where(has_failed, ""),
+        note=runs["flag"],
+    )
     copied = copied.astype("category")  # Each cell is about to stand in several rows.
-    parts = []
+    parts = [copied[has_failed]]
     for metric, (unit, low, high) in _METRICS.items():
-        rows = copied.assign(
-            metric=metric,
-            value=board[metric],
-            unit=unit,
-            low=board[low] if low else np.nan,
-            high=board[high] if high else np.nan,
-            noise_kind=_noise_kinds(board, metric),
-        )
-        parts.append(rows[rows["value"].notna()])
+        own = runs[runs[metric].notna() & ~has_failed]
+        figures = {"value": own[metric], "low": own[low] if low else np.nan, "high": own[high] if high else np.nan}
+        parts.append(copied.loc[own.index].assign(metric=metric, unit=unit, noise_kind=_noise(own, metric), **figures))
     return pd.concat(parts).sort_index(kind="stable")[list(RESULTS_COLUMNS)]
 
 
-def _noise_kinds(board: pd.DataFrame, metric: str) -> pd.Series:
+def _noise(runs: pd.DataFrame, metric: str) -> pd.Series:
     """This run's own measurements are judged under their own studies."""
-    noise = STUDY.metrics[metric].noise
-    kinds = pd.Series(noise, board.index).mask((board["device"] == "cpu") & (noise == "timing"), "cpu_timing")
-    return kinds.mask(board["source"].isin(own_runs.SOURCES), "")
+    noise = STUDY.metrics[metric].noise if metric in STUDY.metrics else ""
+    kinds = pd.Series(noise, runs.index).mask((runs["device"] == "cpu") & (noise == "timing"), "cpu_timing")
+    return kinds.mask(runs["source"].isin(own_runs.SOURCES), "")
 
 
-def _cases(board: pd.DataFrame, name: pd.Series) -> pd.Series:
-    """The model and experiment, then as much of the setup, the file's name and the path as tells runs apart."""
-    case = board["model"] + " (" + board["experiment"] + ")"
-    file_name = board["source"].map({source: source.rpartition("/")[2] for source in board["source"].unique()})
-    for detail in (*(board[column] for column in _SETUP), file_name, board["source"]):
-        twins = pd.DataFrame({"name": name, "case": case})
-        if not (is_twin := twins.duplicated(keep=False)).any():
+def _cases(runs: pd.DataFrame, name: pd.Series) -> pd.Series:
+    """The model and experiment, then as much else as tells runs apart. Tools put the date in a file's name."""
+    case = runs["model"] + " (" + runs["experiment"] + ")"
+    paths = {source: PurePosixPath(_DATE.sub("", source)) for source in runs["source"].unique()}
+    files = runs["source"].map({source: path.name for source, path in paths.items()})
+    folders = runs["source"].map({source: path.parent.name for source, path in paths.items()})
+    lengths = runs["workload"].str.extract(r", (about \d+ in.*)", expand=False).fillna("")
+    details = [*(runs[column] for column in _DETAILS), files, folders, lengths]
+    twins = runs.index
+    for detail in details:
+        keys = pd.DataFrame({"name": name[twins], "case": case[twins]})
+        if (twins := twins[keys.duplicated(keep=False)]).empty:
             return case
-        differs = detail[is_twin].groupby([name[is_twin], case[is_twin]]).transform("nunique") > 1
-        chosen = differs.index[differs & (detail[is_twin] != "")]
-        case[chosen] += ", " + (_own_settings(detail[chosen], twins) if detail.name == "settings" else detail[chosen])
-    repeat = case.groupby([name, case]).cumcount()
+        differs = detail[twins].groupby([name[twins], case[twins]]).transform("nunique") > 1
+        chosen = twins[differs & (detail[twins] != "")]
+        case[chosen] += ", " + (_own_settings(detail[chosen], keys) if detail.name == "settings" else detail[chosen])
+    in_order = runs["source"].sort_values(kind="stable").index
+    repeat = case[in_order].groupby([name, case]).cumcount().sort_index()
     return case.where(repeat == 0, case + ", repeat " + (repeat + 1).astype(str))
 
 

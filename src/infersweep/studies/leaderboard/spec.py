@@ -8,6 +8,9 @@ from infersweep.records.results import CaseRow
 RESULTS_FILE = "jobs/leaderboard/results.csv"
 """The runs as rows of results.csv."""
 
+SAME_LENGTHS = {"mean_input_tokens": 1.15, "mean_output_tokens": 1.3}
+"""The most that two runs of one test differ by. Tokenizers cut a text differently, and replies may end anywhere."""
+
 Holds = Literal["runs", "scores"]
 
 

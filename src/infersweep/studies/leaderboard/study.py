@@ -12,7 +12,7 @@ from infersweep.records.results import Result, Results
 from infersweep.studies.decisions import Decision
 from infersweep.studies.leaderboard import cases
 from infersweep.studies.leaderboard.config import Leaderboard
-from infersweep.studies.leaderboard.spec import RESULTS_FILE, HubFile, LocalFile, SourceRow
+from infersweep.studies.leaderboard.spec import RESULTS_FILE, SAME_LENGTHS, HubFile, LocalFile, SourceRow
 from infersweep.studies.study import Judged, Planning, Study, View
 
 
@@ -28,19 +28,20 @@ class LeaderboardStudy(Study[Leaderboard, LocalFile | HubFile, SourceRow]):
     tables_read_rows = True
     columns = ()
     more_tables = ("leaderboard_failures", "leaderboard_speedups")
+    skips_what_failed_elsewhere = True
     metrics = {
         "prefill_s": Judged("lower", "timing", has_interval=False),
-        "decode_tokens_per_s": Judged("higher", "timing", has_interval=False),
-        "total_output_tokens_per_s": Judged("higher", "timing", has_interval=False),
-        "ttft_s": Judged("lower", "queueing", has_interval=False),
+        "decode_tokens_per_s": Judged("higher", "timing", has_interval=False, needs_same=SAME_LENGTHS),
+        "total_output_tokens_per_s": Judged("higher", "timing", has_interval=False, needs_same=SAME_LENGTHS),
+        "ttft_s": Judged("lower", "queueing", has_interval=False, needs_same=SAME_LENGTHS),
         "memory_mb": Judged("lower", "process_memory"),
     }
     views = [
         View(
             table="leaderboard",
             title="Runs",
-            columns="machine workload rank Model Open Decode Prefill Memory Precision Quantization Attention Kernel kl "
-            "pareto kind flag",
+            columns="machine workload rank Model Open Decode Prefill total_output ttft_s Memory Precision Quantization "
+            "Attention Kernel kl pareto kind flag",
             choices="machine workload Precision Quantization Attention Kernel pareto",
             bounds={"Open": "min", "Memory": "max"},
             footnoted="flag",
@@ -104,10 +105,10 @@ class LeaderboardStudy(Study[Leaderboard, LocalFile | HubFile, SourceRow]):
     def decisions(self, results: Results[SourceRow], findings: Sequence[str]) -> list[Decision]:
         from infersweep.studies.leaderboard.findings import largest_group
 
-        group = largest_group(results)
-        return (
-            [Decision(question=self.question, finding=findings[0], pictures=self.pictures_of(group))] if group else []
-        )
+        if not (found := largest_group(results)):
+            return []
+        group, names = found
+        return [Decision(question=self.question, finding=findings[0], names=names, pictures=self.pictures_of(group))]
 
     def warnings(self, results: Results[SourceRow]) -> list[str]:
         from infersweep.studies.leaderboard.findings import warnings

@@ -46,7 +46,7 @@ def write(results: Results[SourceRow], folder: Path) -> None:
     for name, table in tables.items():
         write_columns(folder / f"tables/{name}.csv", table.rename(columns=HEADINGS) if name == "leaderboard" else table)
         table.to_parquet(folder / f"jobs/leaderboard/{name}.parquet", index=False)
-    write_columns(folder / RESULTS_FILE, result_rows(ranked))
+    write_columns(folder / RESULTS_FILE, result_rows(pd.concat([ranked, failed], ignore_index=True)))
 
 
 def read(results: Results[SourceRow], columns: Sequence[str], suffix: str = "") -> pd.DataFrame:

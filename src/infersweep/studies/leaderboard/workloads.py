@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-# Two tokenizers cut one text differently, and one tokenizer does not.
-_INPUT_RATIO_OF_TWO_MODELS, _INPUT_RATIO_OF_ONE_MODEL = 1.15, 1.02
-# A model that may stop by itself does so at another place in each deployment.
-_OUTPUT_RATIO_IF_FREE, _OUTPUT_RATIO_IF_FORCED = 1.3, 1.01
+from infersweep.studies.leaderboard.spec import SAME_LENGTHS
+
+_INPUT_RATIO_OF_TWO_MODELS, _INPUT_RATIO_OF_ONE_MODEL = SAME_LENGTHS["mean_input_tokens"], 1.02
+_OUTPUT_RATIO_IF_FREE, _OUTPUT_RATIO_IF_FORCED = SAME_LENGTHS["mean_output_tokens"], 1.01
 
 
 @dataclass(frozen=True, order=True)
@@ -52,7 +52,7 @@ def _sorted_into_tests(lengths: list[_Lengths]) -> list[list[_Lengths]]:
 
 
 def _words_for(tests: list[list[_Lengths]]) -> dict[_Lengths, str]:
-    """As rough as tells the tests apart, so that `compare` finds the same words in another night's results."""
+    """As rough as still tells the tests apart."""
     rough = [_rough_words(test) for test in tests]
     counts = Counter(rough)
     return {

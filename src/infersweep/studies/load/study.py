@@ -112,7 +112,7 @@ class LoadStudy(Study[Entries[LoadEntry], LoadSpec, LoadRow]):
         from infersweep.studies.load.findings import answer
 
         return [
-            Decision(question=self.question, finding=finding, pictures=self.pictures_of(name))
+            Decision(question=self.question, finding=finding, names=[name], pictures=self.pictures_of(name))
             for name, rows in by_entry(results.rows).items()
             if (finding := answer(rows))
         ]

@@ -160,7 +160,7 @@ def _waterfall(dump: DumpRow, attachments: Path, caption: str) -> Figure | None:
     bars = axes.barh(places, [*steps_us, net_us], left=[*(ends_us - steps_us), 0], color=colours)
     noise_us = dump.noise * dump.baseline_ns / 1e3
     axes.barh(places[-1], 2 * noise_us, left=-noise_us, color="#dddddd", zorder=0, label="what noise could explain")
-    figure.legend(loc="outside lower right")
+    axes.legend(loc="best")
     axes.vlines(ends_us, places[:-1], places[1:], color=GREY, linewidth=0.6)
     axes.axvline(0, color="black", linewidth=0.6)
     axes.bar_label(bars, [f"{us:+,.1f}" for us in (*steps_us, net_us)], padding=3, fontsize=8)

@@ -12,7 +12,7 @@ from infersweep.outputs.files import slug
 from infersweep.outputs.tables import Row, plain, read_table, write_table
 from infersweep.outputs.wording import counted
 from infersweep.records.cases import Expansion
-from infersweep.records.results import Results
+from infersweep.records.results import Result, Results
 from infersweep.studies.decisions import SLOWER, Decision
 from infersweep.studies.opdumps import cases
 from infersweep.studies.opdumps.config import DumpEntry
@@ -41,7 +41,7 @@ class DumpStudy(Study[Entries[DumpEntry], DumpEntry, DumpRow]):
     more_tables = ("opdumps_ops", "opdumps_changes")
     has_one_case_per_entry = True  # Its label is the dump's file, which may be named after its date.
     metrics = {
-        "kernel_ns": Judged("lower", "device_time", needs_same="runs"),  # A sum over more runs is not slower.
+        "kernel_ns": Judged("lower", "device_time", needs_same={"runs": 1}),  # A sum over more runs is not slower.
         "run_kernel_ns": Judged("lower", "device_time"),
         "projected_ms": Judged("lower"),
     }
@@ -111,10 +111,17 @@ class DumpStudy(Study[Entries[DumpEntry], DumpEntry, DumpRow]):
 
     def findings(self, results: Results[DumpRow]) -> list[str]:
         lines = []
-        for row in results.good_rows:
+        for result, row, _ in (each for each in results if each[1].status == "ok"):
             name = row.title
             passed = "The gate passed." if row.gate_misses == 0 else ""
-            lines.append(" ".join(filter(None, [f"{name}: {row.headline}", passed, row.gate_change, row.gate_warning])))
+            lines.append(
+                " ".join(
+                    filter(
+                        None,
+                        [f"{name}:", _costliest_op(result), row.headline, passed, row.gate_change, row.gate_warning],
+                    )
+                )
+            )
             if row.diff == "not slower":
                 lines.append(f"{name}: {_since_the_baseline(row)}")
             if row.invalid_ops:
@@ -126,6 +133,7 @@ class DumpStudy(Study[Entries[DumpEntry], DumpEntry, DumpRow]):
             Decision(
                 question=SLOWER,
                 finding=f"{row.title}: {_since_the_baseline(row)}",
+                names=[row.name],
                 pictures=self.pictures_of(row.name, "diff"),
                 is_alarm=row.diff == "slower",
             )
@@ -133,7 +141,13 @@ class DumpStudy(Study[Entries[DumpEntry], DumpEntry, DumpRow]):
             if row.diff
         ]
         gates = [
-            Decision(question=SLOWER, finding=_gate_misses(row), pictures=self.pictures_of(row.name), is_alarm=True)
+            Decision(
+                question=SLOWER,
+                finding=_gate_misses(row),
+                names=[row.name],
+                pictures=self.pictures_of(row.name),
+                is_alarm=True,
+            )
             for row in results.good_rows
             if row.gate_misses
         ]
@@ -142,6 +156,14 @@ class DumpStudy(Study[Entries[DumpEntry], DumpEntry, DumpRow]):
     def problems(self, results: Results[DumpRow]) -> list[str]:
         gates = [_gate_misses(row) for row in results.good_rows if row.gate_misses]
         return gates + [f"{row.name}: {_since_the_baseline(row)}" for row in results.good_rows if row.diff == "slower"]
+
+
+def _costliest_op(result: Result) -> str:
+    from infersweep.studies.opdumps.op_kinds import stem
+
+    ops = read_table(result.attachments / "by_op.csv")
+    first = max((op for op in ops if op["share"]), key=lambda op: float(op["share"]), default=None)
+    return f"{stem(first['op'])} takes {float(first['share']):.0%} of the kernels' time." if first else ""
 
 
 def _gate_misses(row: DumpRow) -> str:

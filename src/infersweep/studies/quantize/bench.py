@@ -3,6 +3,7 @@
 import functools
 import json
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ from infersweep.recipes.whole_model import as_linear
 from infersweep.records.record import Metric
 from infersweep.studies.quantize.formats import format_of
 from infersweep.studies.quantize.rounding import Rounding
+from infersweep.studies.quantize.saving import why_not_savable
 from infersweep.studies.quantize.scoring import input_squares, scores_of
 from infersweep.studies.quantize.simulation import Simulation
 from infersweep.studies.quantize.spec import Subject
@@ -50,10 +52,11 @@ class Bench:
         model = self.source.model(self.dtype, "auto", device)
         path = Path(subject.text or CALIBRATION_TEXT)
         self.parts = read_parts(path, self.source.tokenizer(), subject.tokens, context_of(model))
+        self.why_not_savable = why_not_savable(model)
         transposed = [name for name, module in model.named_modules() if isinstance(module, Conv1D)]
         for name in transposed:
             model.set_submodule(name, as_linear(model.get_submodule(name)))
-        self.can_be_saved = not transposed
+        self._has_its_own_layers = not transposed
         self.units = find_units(model, subject.embeddings)
         self.matrices = [matrix for unit in self.units for matrix in unit.matrices]
         if not self.matrices:
@@ -66,6 +69,13 @@ class Bench:
     def bytes_under(self, plan: Plan) -> int:
         saved = (unit.bytes_under("baseline") - unit.bytes_under(plan[unit.name]) for unit in self.units)
         return self.dense_bytes - sum(saved)
+
+    def shares_under(self, plan: Plan) -> dict[str, float]:
+        """For each recipe, the share of the weights that it could choose for, the largest first."""
+        sizes: Counter[str] = Counter()
+        for unit in self.units:
+            sizes[plan[unit.name]] += unit.bytes_under("baseline")
+        return {recipe: size / sizes.total() for recipe, size in sizes.most_common()}
 
     def score_of(self, matrices: Sequence[Matrix], recipe: str) -> float:
         """The KL that the recipe is estimated to add."""
@@ -98,8 +108,11 @@ class Bench:
         self._simulation.roundings = roundings
         return self.quality_of_model(self._simulation.model, part)
 
-    def quality_of_folder(self, saved: Pretrained) -> dict[str, Metric]:
-        """In the same arithmetic as a plan's. The bench gives up its own weights to make room, so this is its end."""
+    def give_way_to(self, saved: Pretrained) -> dict[str, Metric]:
+        """The saved model's quality, in the same arithmetic as a plan's.
+
+        The bench gives up its own weights to make room, so this is its end.
+        """
         self._store_reference("testing")
         self._fitted.clear()
         for weight in self._simulation.model.parameters():
@@ -111,7 +124,7 @@ class Bench:
     def fresh_model(self) -> Any:
         """The model as it was loaded. It shares the large weights with the bench's."""
         model = self.source.model(self.dtype, "auto", Device("cpu", "cpu"))
-        for matrix in self.matrices if self.can_be_saved else ():
+        for matrix in self.matrices if self._has_its_own_layers else ():
             for name in matrix.names:
                 model.get_submodule(name).weight = matrix.weight
         return model.to(str(self._device))
@@ -162,5 +175,6 @@ def _require_memory(model: str, dtype: str, device: Device) -> None:
     if needed_bytes > (free_bytes := free_memory_bytes(device)):
         raise CaseFailed(
             f"A search needs twice the model's size, {needed_bytes / 2**30:,.1f} GiB in {dtype}, and {device} has "
-            f"{free_bytes / 2**30:,.1f} GiB free. Nothing was loaded. Use a larger device, or device: cpu."
+            f"{free_bytes / 2**30:,.1f} GiB free. Nothing was loaded. Use a machine with more memory"
+            + ("." if device.type == "cpu" else ", or device: cpu.")
         )

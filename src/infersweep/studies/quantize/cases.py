@@ -28,7 +28,8 @@ def expand(entries: Sequence[QuantizeEntry], planning: Planning) -> Expansion:
     for index, entry in enumerate(entries):
         needs_timings = entry.minimize != "bytes"
         if needs_timings and not timing_keys:
-            cure = how_to_time(entry.model, entry.recipes, entry.device, entry.dtype or "bfloat16")
+            cure = how_to_time(entry.model, entry.recipes, entry.device, entry.dtype or "DTYPE")
+            cure += "" if entry.dtype else ", with the checkpoint's own dtype for DTYPE."
             raise InputError(f"quantize[{index}].minimize: {entry.minimize} needs the matmul study's timings. {cure}")
         own = _cases(entry, planning.machine, timing_keys if needs_timings else None)
         cases += own

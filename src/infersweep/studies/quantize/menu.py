@@ -10,9 +10,6 @@ from infersweep.studies.quantize.solver import Menu, Option
 from infersweep.studies.quantize.timings import Shape, Timings, how_to_time, timings_for
 from infersweep.studies.quantize.units import Matrix, Unit
 
-# A byte is worth so little time that it only settles ties, such as an embedding's.
-_MS_PER_BYTE = 1e-13
-
 
 def by_bytes(bench: Bench, recipes: Sequence[str]) -> Menu:
     bench.score(recipes)
@@ -63,7 +60,7 @@ class TimedMenu:
 
     def _time_ms(self, unit: Unit, recipe: str) -> float:
         times_ms = (self.timings.times_ms[_shape(matrix), recipe] for matrix in self._multiplied(unit))
-        return sum(times_ms) + _MS_PER_BYTE * unit.bytes_under(recipe)
+        return sum(times_ms)
 
 
 def _shape(matrix: Matrix) -> Shape:

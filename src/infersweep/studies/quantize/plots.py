@@ -44,6 +44,7 @@ def _front(mixed: QuantizeRow, rows: Sequence[QuantizeRow], palette: Palette) ->
         axes.plot(*zip(*front, strict=True), color=GREY, linestyle="--", linewidth=1, label="the front (estimated)")
     axes.axhline(mixed.max_kl, color="#b00020", linewidth=1, label=f"the budget, {mixed.max_kl:g}")
     lowest = min([mixed.max_kl, *(row.kl_low or row.kl for row in rows if row.kl)]) / 4
+    labels: dict[tuple[float, float], list[tuple[str, float, float]]] = {}  # Points that coincide share one.
     for row in rows:
         cost = mixed.products_ms.get(row.plan, math.nan) if is_timed else row.weight_bytes / unit
         style: dict[str, Any] = palette.style(row.plan) | {"linestyle": "none", "clip_on": False}
@@ -52,14 +53,19 @@ def _front(mixed: QuantizeRow, rows: Sequence[QuantizeRow], palette: Palette) ->
         errors = [[row.kl - max(row.kl_low, lowest)], [row.kl_high - row.kl]] if row.kl else None
         if not math.isnan(cost):
             axes.errorbar(cost, row.kl or lowest, yerr=errors, capsize=3, **style)
-            label = "the pick" if row.chosen == "true" else row.plan + ("" if row.kl else " (KL 0)")
-            axes.annotate(label, (cost, row.kl or lowest), (9, 5) if row.kl else (-30, 8), textcoords="offset points")
+            label = "the pick" if row.chosen == "true" else row.title + ("" if row.kl else " (KL 0)")
+            labels.setdefault((float(f"{cost:.3g}"), float(f"{row.kl or lowest:.1g}")), []).append(
+                (label, cost, row.kl)
+            )
+    for together in labels.values():
+        words, (_, cost, kl) = ", ".join(label for label, _, _ in together), together[-1]
+        axes.annotate(words, (cost, kl or lowest), (9, 5) if kl else (-30, 8), textcoords="offset points")
     axes.set(ylabel="KL from the unquantized model (nats)", yscale="log")
     axes.set_xlabel(f"Time of the products in {mixed.timed or 'one step'} (ms)" if is_timed else "Weights on disk (MB)")
     axes.set_ylim(bottom=lowest)
     axes.margins(x=0.15)
     plotting.log_axis(axes, "y")
-    axes.legend(loc="upper right")
+    axes.legend(loc="lower left")
     return figure
 
 

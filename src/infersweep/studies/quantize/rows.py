@@ -2,6 +2,7 @@
 
 from math import nan
 
+from infersweep.recipes.plans import MIXED
 from infersweep.records.results import CaseRow
 
 LAYERS_FILE = "layers.csv"
@@ -21,12 +22,14 @@ class QuantizeRow(CaseRow):
     kl_low: float = nan
     kl_high: float = nan
     chosen: str = "false"
+    repeated_share: float = 0
+    """Of the unseen text, what the search saw in other places."""
+    shares: dict[str, float] = {}
+    """For each recipe, the share of the weights that got it."""
 
     # Of the mixed plan.
     held_in_tuning: bool = False
     is_saved: bool = False
-    shares: dict[str, float] = {}
-    """For each recipe, the share of the weights that got it."""
     speedup: float = nan
     speedup_low: float = nan
     speedup_high: float = nan
@@ -34,10 +37,14 @@ class QuantizeRow(CaseRow):
     speed_kind: str = ""
     front: list[tuple[float, float]] = []
     """Each with its bytes or milliseconds, and its estimated KL."""
-    trials: list[tuple[float, float]] = []
-    """The same, with the KL that was measured while tuning."""
     products_ms: dict[str, float] = {}
     """Where time is minimized: for each plan, the sum of its products' times."""
+
+    @property
+    def title(self) -> str:
+        """A recipe that some layers cannot take leaves them as they are."""
+        left = self.shares.get("baseline", 0) if self.plan not in (MIXED, "baseline") else 0
+        return f"{self.plan} ({left:.0%} unquantized)" if left else self.plan
 
     @property
     def size_in_words(self) -> str:

@@ -49,6 +49,7 @@ class _Session:
             "device_name": self._device.name,
             "dense_bytes": bench.dense_bytes,
             "test_tokens": sum(map(len, bench.parts.testing)),
+            "repeated_share": round(bench.parts.repeated_share, 3),
         }
         return outcome.model_copy(update={"details": details | outcome.details})
 
@@ -59,6 +60,7 @@ def _uniform(bench: Bench, recipe: str) -> Outcome:
     more = f" and {len(left) - 1} more" if len(left) > 1 else ""
     return Outcome(
         kind="measured",
+        details={"shares": bench.shares_under(plan)},
         notes=[f"{name}{more} cannot be stored in {recipe}, and stayed unquantized." for name in left[:1]],
         metrics={"weight_bytes": Metric(value=bench.bytes_under(plan), unit="bytes", kind="computed")}
         | bench.quality_of(plan, "testing"),

@@ -1,6 +1,5 @@
 """The search for a mixed plan: choose, tune, test, time, save and load again."""
 
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -32,11 +31,8 @@ _SAME_KL = 0.1
 def search(bench: Bench, spec: QuantizeSpec, device: Device, handed: HandedRows, folder: Path) -> Outcome:
     assert spec.recipes
     assert spec.max_kl
-    if spec.save and not bench.can_be_saved:
-        raise CaseFailed(
-            "This model keeps its weights transposed, as GPT-2 does, and the compressed-tensors format holds only "
-            "linear layers. Set save: false."
-        )
+    if spec.save and bench.why_not_savable:
+        raise CaseFailed(f"{bench.why_not_savable} Set save: false.")
     timed = None
     if spec.minimize != "bytes":
         timed = TimedMenu(
@@ -51,13 +47,19 @@ def search(bench: Bench, spec: QuantizeSpec, device: Device, handed: HandedRows,
 
     recipes = {name: plan[unit.name] for unit in bench.units for each in unit.matrices for name in each.names}
     recipes = {name: recipe for name, recipe in recipes.items() if recipe != "baseline"}
-    is_kept = bool(spec.save) and best.holds(spec.max_kl)
+    is_chosen = best.holds(spec.max_kl) and metrics["kl"].value <= spec.max_kl
+    is_kept = bool(spec.save and is_chosen and recipes)
     prompt_tokens = timed.timings.rows if timed and spec.minimize == "prefill_time" else None
-    speed = _speed(bench, recipes, prompt_tokens, device)
+    speed = _speed(bench, recipes, prompt_tokens, device) if recipes else Outcome()
     notes = [*(timed.notes if timed else ()), *_notes(bench, plan, is_kept), *speed.notes]
     if timed and timed.timings.execution != "eager":
         notes.append(f"It was chosen by {timed.timings.execution} timings, and its own speed is measured eagerly.")
-    details = {"held_in_tuning": best.holds(spec.max_kl), "is_saved": is_kept, "shares": _shares(bench, plan)}
+    details: dict[str, Any] = {
+        "held_in_tuning": best.holds(spec.max_kl),
+        "chosen": str(is_chosen).lower(),
+        "is_saved": is_kept,
+    }
+    details["shares"] = bench.shares_under(plan)
     details |= speed.details | _front(bench, menu, best, trials, spec.recipes, is_timed=bool(timed))
     if is_kept:
         metrics |= _saved(bench, plan, recipes, spec.max_kl, folder, metrics["kl"])
@@ -84,13 +86,11 @@ def _saved(
     local = local_folder(bench.subject.model)
     source = str(local.resolve()) if local else bench.subject.model
     saved = SavedPlan(source=source, revision=bench.source.revision, dtype=bench.dtype, max_kl=max_kl, recipes=recipes)
-    save(bench.fresh_model(), bench.source.tokenizer(), bench.roundings_of(plan), saved, folder)
+    save(bench.fresh_model(), bench.source.files, bench.roundings_of(plan), saved, folder)
     metrics = {
         "disk_bytes": Metric(value=sum(each.stat().st_size for each in folder.glob("*.safetensors")), unit="bytes")
     }
-    if not recipes:
-        return metrics
-    reloaded = bench.quality_of_folder(Pretrained(str(folder), may_be_quantized=True))["kl"]
+    reloaded = bench.give_way_to(Pretrained(str(folder), may_be_quantized=True))["kl"]
     if abs(reloaded.value - kl.value) > _SAME_KL * kl.value + 1e-4:
         raise CaseFailed(
             f"Loaded again, the saved model has a KL of {reloaded.value:.3g}, where the plan has {kl.value:.3g}. "
@@ -108,14 +108,6 @@ def _notes(bench: Bench, plan: Plan, is_saved: bool) -> Iterator[str]:
         yield "Its embedding or head is quantized, which many engines cannot serve. For those, set embeddings: false."
 
 
-def _shares(bench: Bench, plan: Plan) -> dict[str, float]:
-    """Of the weights that it could choose for, the largest first."""
-    sizes: Counter[str] = Counter()
-    for unit in bench.units:
-        sizes[plan[unit.name]] += unit.bytes_under("baseline")
-    return {recipe: size / sizes.total() for recipe, size in sizes.most_common()}
-
-
 def _front(
     bench: Bench, menu: Menu, best: Trial, trials: list[Trial], recipes: list[str], is_timed: bool
 ) -> dict[str, Any]:
@@ -128,9 +120,8 @@ def _front(
     scale = sum(trial.kl.value for trial in trials) / scores if scores else 1
     choices = solver.front(menu)
     choices = [*choices[:: len(choices) // _MOST_FRONT_POINTS + 1], choices[-1]]
-    details = {
+    details: dict[str, Any] = {
         "front": [[cost(each), scale * solver.score_of(each)] for each in choices],
-        "trials": [[cost(trial.choice), trial.kl.value] for trial in trials],
     }
     if not is_timed:
         return details

@@ -42,6 +42,7 @@ def cheapest(menu: Menu, most_score: float) -> Choice:
     options = [option for own in menu for option in own]
     costs, scores = np.array([[option.cost, option.score] for option in options]).T
     costs, scores = costs * _SCALE / (costs.sum() or 1), scores * _SCALE / most_score
+    scores = scores.clip(max=2 * _SCALE)  # Any beyond the budget are as good as ruled out, and huge ones upset it.
     first = _least(menu, costs, scores, _SCALE)
     chosen = _least(menu, scores, costs, costs[first].sum() * (1 + 1e-10))
     return tuple(options[at] for at in (chosen if len(chosen) else first))

@@ -57,9 +57,8 @@ class QuantizeStudy(Study[Entries[QuantizeEntry], QuantizeSpec, QuantizeRow]):
         return open_session(workspace)
 
     def cells(self, result: Result) -> dict[str, Any]:
-        cells = result.case.spec["subject"] | {"plan": result.case.spec["plan"]} | super().cells(result)
-        is_chosen = cells.get("held_in_tuning") and cells["kl"] <= cells["max_kl"]
-        return cells | {"chosen": "true" if is_chosen else "false"}  # type: ignore[no-any-return]
+        asked: dict[str, Any] = result.case.spec["subject"] | {"plan": result.case.spec["plan"], "chosen": "false"}
+        return asked | super().cells(result)
 
     def write_tables(self, results: Results[QuantizeRow], folder: Path) -> None:
         super().write_tables(results, folder)
@@ -80,7 +79,7 @@ class QuantizeStudy(Study[Entries[QuantizeEntry], QuantizeSpec, QuantizeRow]):
 
     def decisions(self, results: Results[QuantizeRow], findings: Sequence[str]) -> list[Decision]:
         return [
-            Decision(question=self.question, finding=answer(row), pictures=self.pictures_of(row.name))
+            Decision(question=self.question, finding=answer(row), names=[row.name], pictures=self.pictures_of(row.name))
             for row in results.good_rows
             if row.plan == MIXED
         ]

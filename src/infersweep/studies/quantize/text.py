@@ -13,6 +13,7 @@ Window = list[int]
 _WINDOW_TOKENS = 256
 _FEWEST_WINDOWS = 6
 """Of a part. With fewer, one passage would decide its KL."""
+_PHRASE_TOKENS = 8
 _MAX_TEXT_BYTES = 64 * 2**20
 _MOST_CHARACTERS_PER_TOKEN = 32
 
@@ -22,6 +23,17 @@ class Parts:
     scoring: list[Window]
     tuning: list[Window]
     testing: list[Window]
+
+    @property
+    def repeated_share(self) -> float:
+        """Of the testing part's phrases, those that the other parts have too."""
+        seen, tested = _phrases([*self.scoring, *self.tuning]), _phrases(self.testing)
+        return len(seen & tested) / max(1, len(tested))
+
+
+def _phrases(windows: list[Window]) -> set[tuple[int, ...]]:
+    starts = ((window, start) for window in windows for start in range(len(window) - _PHRASE_TOKENS + 1))
+    return {tuple(window[start : start + _PHRASE_TOKENS]) for window, start in starts}
 
 
 def read_parts(path: Path, tokenizer: Any, most_tokens: int, context: int | None) -> Parts:

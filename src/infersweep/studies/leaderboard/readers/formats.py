@@ -22,6 +22,7 @@ from infersweep.studies.leaderboard.readers import (
     optimum,
     own_load,
     processed,
+    served,
     sglang_bench,
     vllm_bench,
 )
@@ -81,7 +82,8 @@ def _read_json(text: str, path: Path) -> Runs:
     if keys >= llama_bench.SIGNS:
         return _llama_bench(items, path)
     if tool := next((tool for tool in _LOAD_TOOLS if keys >= tool.SIGNS), None):
-        return as_runs([run.row() for item in items for run in validate(tool.Result, item, str(path)).runs()]), []
+        results = (validate(tool.Result, served.without_blanks(item), str(path)) for item in items)
+        return as_runs([run.row() for result in results for run in result.runs()]), []
     if keys >= aiperf.REQUEST_SIGNS:
         return as_runs([aiperf.run_of([validate(aiperf.Request, item, str(path)) for item in items]).row()]), []
     if path.name in ("benchmark_config.json", "benchmark_report.json"):

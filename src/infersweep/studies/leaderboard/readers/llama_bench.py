@@ -29,7 +29,7 @@ class Test(BaseModel):
     model_filename: str
     n_prompt: NonNegativeInt
     n_gen: NonNegativeInt
-    avg_ns: PositiveFloat
+    avg_ns: Annotated[PositiveFloat, Field(allow_inf_nan=False)]
     samples_ns: Annotated[list[PositiveFloat], Field(max_length=100_000)] = []
     model_type: str = ""
     model_size: float | None = None
@@ -136,7 +136,7 @@ def _settings(test: Test, prompt: int, new: int) -> dict[str, Any]:
         "workload": f"llama-bench: {prompt} in, {new} out, depth {test.n_depth}",
         "params_b": test.model_n_params and test.model_n_params / 1e9,
         "weight_bytes": test.model_size,
-        "settings": ", ".join(f"{key}={value}" for key, value in extra.items() if key != "build_number"),
+        "settings": ", ".join(f"{key}={value}" for key, value in sorted(extra.items()) if key != "build_number"),
         "tool": "llama-bench",
         "kind": "imported",
         "versions": f"llama.cpp {test.build_commit}".strip(),

@@ -11,7 +11,7 @@ from infersweep.inputs.tables import read_csv, simplified
 from infersweep.studies.leaderboard.readers.llama_bench import Test
 
 CSV_SIGNS = ["model_filename", "n_prompt", "n_gen", "avg_ns"]
-MARKDOWN_HEADER = re.compile(r"^\W*model *\|.*\| *test *\| *t/s\b", re.MULTILINE | re.IGNORECASE)
+MARKDOWN_HEADER = re.compile(r"^\W*model *\|(.*\|)? *test *\| *t/s\b", re.MULTILINE | re.IGNORECASE)
 
 _NUMBERS = ("n_prompt", "n_gen", "n_depth", "avg_ns", "model_size", "model_n_params")
 _TEST = re.compile(r"(?:pp ?(?P<n_prompt>\d+))?\+?(?:tg ?(?P<n_gen>\d+))?(?: @ d(?P<n_depth>\d+))?")
@@ -30,7 +30,7 @@ def without_log_lines(text: str) -> str:
 
 def csv_tests(path: Path, header: list[str]) -> Iterator[dict[str, Any]]:
     known = {simplified(name): name for name in Test.model_fields}
-    names = [known.get(simplified(name), name.strip().lower()) for name in header if name.strip()]
+    names = [known.get(simplified(name), re.sub(r"\W+", "_", name.strip().lower())) for name in header if name.strip()]
     text = [name for name in names if name not in _NUMBERS]
     sheet = read_csv(path, "a result of llama-bench", text=text, numbers=_NUMBERS, required=CSV_SIGNS)
     columns = {name: sheet.text[name].tolist() for name in text}
@@ -54,6 +54,8 @@ def markdown_tests(text: str, path: Path) -> Iterator[dict[str, Any]]:
             header = [_JSON_NAMES.get(cell.lower(), cell.lower()) for cell in cells]
         elif header and line.lstrip().startswith("|") and line.strip("|-: \t"):
             try:
+                if not line.rstrip().endswith("|") and "±" not in line:  # It was cut within its last figure.
+                    raise ValueError
                 yield logged | _markdown_test(dict(zip(header, cells, strict=True)))
             except (ValueError, ArithmeticError):
                 raise InputError(

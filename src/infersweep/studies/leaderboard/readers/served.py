@@ -12,11 +12,14 @@ from pydantic import AliasChoices, AliasPath, Field
 
 from infersweep.outputs.wording import rounded
 from infersweep.studies.leaderboard import causes, labels
+from infersweep.studies.leaderboard.frame import UNNAMED_MODEL
 
+Setting = Annotated[float | str, Field(union_mode="left_to_right")]
+"""A number, also if it is written as text, or a word such as `trace`."""
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 """A time, a length or a rate, as a file may state it."""
 
-_TOLERATED_FAILURES = 0.05
+TOLERATED_FAILURES = 0.05
 # A stated mean TPOT weighs requests alike and the implied one weighs tokens, so short replies can raise the first.
 _PLAUSIBLE_TPOT_RATIOS = (0.7, 3.0)
 _THROUGHPUT_TOLERANCE = 0.05
@@ -67,14 +70,14 @@ class ServedRun:
         row = self._labels()
         total = self.completed + self.failed
         failures = f"{self.failed:,} of {total:,} requests failed." if self.failed else ""
-        if self.failed > _TOLERATED_FAILURES * total:
+        if self.failed > TOLERATED_FAILURES * total:
             sentences = [failures, causes.last_error(self.commonest_error) or "Any others had a lighter load."]
             return row | {"cause": "Requests failed", "reason": " ".join(sentences)}
         tpot_ms, tpot_note, tpot_flag = self._tpot()
         if not self.completed or not tpot_ms:
             no_tpot = "The file has no time between tokens. Were replies streamed, and longer than a token?"
             return row | {"cause": causes.NO_RESULT, "reason": no_tpot if self.completed else "No request completed."}
-        flags = [*self.flags, tpot_flag, self._throughput_flag()]
+        flags = [tpot_flag, self._throughput_flag(), *self.flags]
         notes = ["Decode is for one user. ttft_s includes queueing.", failures, tpot_note, *flags]
         return row | {
             "per_token_s": tpot_ms / 1e3,
@@ -92,7 +95,7 @@ class ServedRun:
         workload = f"served ({self.tool}): {self.test}"
         return {
             "experiment": self.label or self.tool,
-            "model": self.model or "not stated",
+            "model": self.model or UNNAMED_MODEL,
             "backend": self.backend,
             "quantization": None if named == labels.UNQUANTIZED else named,  # A server may quantize as it loads.
             "machine": self.machine,
@@ -140,6 +143,13 @@ class ServedRun:
         if abs(self.output_tokens_per_s / implied - 1) <= _THROUGHPUT_TOLERANCE:
             return ""
         return f"It states {rounded(self.output_tokens_per_s)} output tokens/s, but its counts give {rounded(implied)}."
+
+
+def without_blanks(result: Any) -> Any:
+    """A tool writes null or NaN for what it could not measure, which is the same as leaving it out."""
+    if not isinstance(result, dict):
+        return result
+    return {key: without_blanks(each) for key, each in result.items() if each is not None and each == each}
 
 
 def at(*paths: str, default: Any = ...) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt
 
-from infersweep.studies.leaderboard.readers.served import Amount, ServedRun, Times, load_in_words
+from infersweep.studies.leaderboard.readers.served import Amount, ServedRun, Setting, Times, load_in_words
 
 SIGNS = {"total_output_tokens_retokenized", "completed", "output_throughput"}
 _RETOKENIZED_TOLERANCE = 0.1
@@ -19,7 +19,7 @@ class Result(BaseModel):
     total_output_tokens_retokenized: Amount
     duration: Amount | None = None
     dataset_name: str = ""
-    request_rate: float | str | None = None
+    request_rate: Setting | None = None
     max_concurrency: int | None = None
     random_input_len: int | None = None
     random_output_len: int | None = None

@@ -6,7 +6,15 @@ from dataclasses import replace
 from pydantic import BaseModel, NonNegativeInt
 
 from infersweep.outputs.wording import rounded
-from infersweep.studies.leaderboard.readers.served import Amount, ServedRun, Times, load_in_words
+from infersweep.studies.leaderboard.frame import NOT_RANKED
+from infersweep.studies.leaderboard.readers.served import (
+    TOLERATED_FAILURES,
+    Amount,
+    ServedRun,
+    Setting,
+    Times,
+    load_in_words,
+)
 
 SIGNS = {"model_id", "completed", "output_throughput"}
 
@@ -14,14 +22,14 @@ SIGNS = {"model_id", "completed", "output_throughput"}
 class Result(BaseModel):
     model_id: str
     completed: NonNegativeInt
-    output_throughput: Amount
+    output_throughput: Amount = 0
     failed: NonNegativeInt | None = None
     num_prompts: NonNegativeInt = 0
     total_input_tokens: Amount = 0
     total_output_tokens: Amount = 0
     duration: Amount | None = None
-    request_rate: float | str | None = None
-    burstiness: float | str | None = None
+    request_rate: Setting | None = None
+    burstiness: Setting | None = None
     max_concurrency: int | None = None
     ramp_up_strategy: str | None = None
     ramp_up_start_rps: Amount = 0
@@ -83,8 +91,8 @@ class Result(BaseModel):
             return run
         ttft = Times.of(answered_ms)
         flag = (
-            f"{empty:,} of its {self.completed:,} completed requests are empty, so its load was lighter than asked. "
-            f"The others' median TTFT is {rounded(ttft.median_ms or 0)} ms, which is used, where it states "
-            f"{rounded(self.median_ttft_ms or 0)}."
+            f"{empty:,} of its {self.completed:,} completed requests are empty. The others' median TTFT is "
+            f"{rounded(ttft.median_ms or 0)} ms, which is used, where it states {rounded(self.median_ttft_ms or 0)}."
         )
+        flag += f" {NOT_RANKED}" if empty > TOLERATED_FAILURES * self.completed else ""
         return replace(run, ttft=ttft, end_to_end=Times(), flags=[flag])
