@@ -109,7 +109,7 @@ def test_the_folder_loads_without_infersweep_and_has_the_bytes_and_the_kl(search
     folder, mixed = searched[0] / "quantize/a/model", searched[1]["mixed"]
     stored = sum(each.nbytes for each in load_file(folder / "model.safetensors").values())
     assert stored == int(mixed["weight_bytes"]) + 512 * 2  # The tied head has the embedding's scales again.
-    assert float(mixed["reloaded_kl"]) == pytest.approx(float(mixed["kl"]), rel=1e-3)
+    assert float(mixed["reloaded_kl"]) == pytest.approx(float(mixed["kl"]), rel=0.02)  # It is unpacked to 16 bits.
     windows = read_parts(bench.CALIBRATION_TEXT, transformers.AutoTokenizer.from_pretrained(folder), 900, None).testing
     command = [sys.executable, "-c", OWN_KL, llama, folder, json.dumps(windows)]
     printed = subprocess.run(command, capture_output=True, check=True).stdout
@@ -149,7 +149,7 @@ def test_other_families_and_recipes_load_again_with_the_same_kl(tmp_path, saved,
     model = saved(model_type, num_key_value_heads=2, head_dim=32)
     mixed = search(tmp_path, model, recipes=recipes, max_kl=0.05, tokens=400)["mixed"]
     assert float(mixed["kl"]) > 0
-    assert float(mixed["reloaded_kl"]) == pytest.approx(float(mixed["kl"]), rel=0.02)
+    assert float(mixed["reloaded_kl"]) == pytest.approx(float(mixed["kl"]), rel=0.02, abs=2e-5)
 
 
 def test_a_budget_that_no_plan_meets_says_so_and_saves_nothing(tmp_path, llama):

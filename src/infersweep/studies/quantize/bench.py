@@ -1,6 +1,7 @@
 """One model and its text, on which plans are scored and tried."""
 
 import functools
+import gc
 import json
 import time
 from collections import Counter
@@ -29,7 +30,7 @@ from infersweep.studies.quantize.formats import format_of
 from infersweep.studies.quantize.rounding import Rounding
 from infersweep.studies.quantize.saving import why_not_savable
 from infersweep.studies.quantize.scoring import input_squares, scores_of
-from infersweep.studies.quantize.simulation import Simulation
+from infersweep.studies.quantize.simulation import Simulation, compute_in
 from infersweep.studies.quantize.spec import Subject
 from infersweep.studies.quantize.text import read_parts
 from infersweep.studies.quantize.units import Matrix, find_units
@@ -117,9 +118,13 @@ class Bench:
         self._fitted.clear()
         for weight in self._simulation.model.parameters():
             weight.data = weight.new_empty(0)
+        gc.collect()  # The models that were timed and saved refer to themselves, and keep the checkpoint mapped.
         return_freed_memory()
-        dtype = str(self._simulation.dtype).removeprefix("torch.")
-        return self.quality_of_model(saved.model(dtype, "auto", self._device), "testing")
+        model = saved.model(self.dtype, "auto", self._device)
+        quality.logits_of(model, self.parts.testing[0][:1])  # transformers unpacks the weights at their first use.
+        return_freed_memory()
+        compute_in(model, self._simulation.dtype)
+        return self.quality_of_model(model, "testing")
 
     def fresh_model(self) -> Any:
         """The model as it was loaded. It shares the large weights with the bench's."""

@@ -65,6 +65,24 @@ class Simulation:
         return type(module).forward(view, torch.arange(len(flat), device=ids.device).view_as(ids))
 
 
+def compute_in(model: Any, dtype: torch.dtype) -> None:
+    """Each module widens its own weights while it runs, so the model is never held whole in that dtype."""
+    stored: dict[nn.Parameter, torch.Tensor] = {}
+
+    def widen(module: nn.Module, inputs: object) -> None:
+        for weight in module.parameters(recurse=False):
+            if weight.is_floating_point():
+                stored[weight], weight.data = weight.data, weight.data.to(dtype)
+
+    def restore(module: nn.Module, inputs: object, output: object) -> None:
+        for weight in module.parameters(recurse=False):
+            weight.data = stored.pop(weight, weight.data)
+
+    for module in model.modules():
+        module.register_forward_pre_hook(widen)
+        module.register_forward_hook(restore)
+
+
 def _product(matrix: Matrix, rounding: Rounding | None, tokens: torch.Tensor) -> torch.Tensor:
     weight, output = matrix.weight, tokens.new_empty(len(tokens), len(matrix.weight))
     tokens = rounding.rounded_input(tokens) if rounding else tokens
