@@ -21,7 +21,11 @@ def read_points(path: Path) -> tuple[list[dict[str, Any]], list[str]]:
     columns: dict[str, list[Any]] = {name: [*map(plain, sheet.text[name].tolist())] for name in _TEXT}
     columns |= {name: [None if math.isnan(each) else each for each in sheet.numbers[name]] for name in _NUMBERS}
     rows = (dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True))
-    filled = ({name: cell for name, cell in row.items() if cell is not None} for row in rows if row["requests"])
+    filled = (
+        {name: cell for name, cell in row.items() if cell is not None}
+        for row in rows
+        if row["requests"] and row["workload"]
+    )
     return [row_of(validate(LoadPoint, row, str(path))) for row in filled], sheet.warnings()
 
 
