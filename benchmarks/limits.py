@@ -57,7 +57,7 @@ def configs(folder: Path) -> Iterator[tuple[str, object]]:
         gzip.compress(HEADER) + gzip.compress(b"Op,tt_dnn_device,0,1\n" * 2**20) * 1000
     )
     yield "gzip size", {"opdumps": [{"name": "a", "path": "packed.csv.gz"}]}
-    yield "JSON size", {"leaderboard": {"sources": [sparse(folder / "big.json", b"{", 2**28)]}}
+    yield "JSON size", {"leaderboard": {"sources": [sparse(folder / "big.json", b"{", 2**29)]}}
     (folder / "deep.json").write_text(json.dumps(LLAMA | {"num_hidden_layers": 10**6}))
     yield "model layers", {"memory": [{"name": "a", "model": "deep.json", "device": "H100"}]}
 

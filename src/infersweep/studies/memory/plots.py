@@ -26,7 +26,7 @@ _BELOW_ONE_USER = 0.7
 """Where a band that reaches 0 ends on a logarithmic axis."""
 _BARS_PER_PAGE = 30
 _LINES_IN_ONE_PANEL = 9
-_PANELS_PER_PAGE = 9
+_MOST_PANELS = 9
 _MOST_PAGES = 4
 """Of each plot of an entry. Nobody reads a hundred, and drawing them would take longer than the sizing."""
 _PARTS = {
@@ -42,9 +42,9 @@ _VERDICTS: dict[Verdict, str] = {"fits": "", "unknown": " (cache unknown)"}
 def draw(results: Results[MemoryRow], folder: Path) -> None:
     for name, rows in by_entry(results.good_rows).items():
         _draw_pages(_breakdown, rows, _BARS_PER_PAGE, folder, f"{slug(name)}_breakdown")
-        _draw_pages(
-            _users_by_context, _panels(_lines(rows)), _PANELS_PER_PAGE, folder, f"{slug(name)}_batch_vs_context"
-        )
+        if panels := _panels(_lines(rows)):
+            figure = _users_by_context(panels[:_MOST_PANELS], _part(_MOST_PANELS, len(panels)))
+            plotting.save(figure, folder / f"{slug(name)}_batch_vs_context.png")
         if len(rows) > 1 and any(row.fits for row in rows):
             ranked = sorted(rows, key=lambda row: (row.context or 0, -row.total_batch_lb))
             _draw_pages(_users_by_card, ranked, _BARS_PER_PAGE, folder, f"{slug(name)}_users_by_card")
@@ -53,10 +53,12 @@ def draw(results: Results[MemoryRow], folder: Path) -> None:
 def _draw_pages(
     plot: Callable[[Sequence[_Item], str], Figure], items: Sequence[_Item], size: int, folder: Path, stem: str
 ) -> None:
-    shown = items[: _MOST_PAGES * size]
-    part = f" The plots show the first {len(shown)} of {len(items):,}." if len(shown) < len(items) else ""
-    for suffix, page in plotting.pages(shown, size):
-        plotting.save(plot(page, part), folder / f"{stem}{suffix}.png")
+    for suffix, page in plotting.pages(items[: _MOST_PAGES * size], size):
+        plotting.save(plot(page, _part(_MOST_PAGES * size, len(items))), folder / f"{stem}{suffix}.png")
+
+
+def _part(most: int, count: int) -> str:
+    return f" The plots show the first {most} of {count:,}." if most < count else ""
 
 
 def _flagged(row: MemoryRow) -> str:
