@@ -54,13 +54,13 @@ def test_a_cancelled_and_resumed_cluster_run_equals_a_local_one(slurm, tmp_path,
 
     run = start(slurm, folder, "--retries", "0")
     try:
-        wait_for(lambda: run.poll() is not None or len(slurm.jobs()) == 6, 120)
+        wait_for(lambda: run.poll() is not None or len(slurm.jobs()) == 7, 120)
         (folder / "config.yaml").write_text("matmul: [half typed")
         assert "PENDING" in {job["JobState"] for job in slurm.jobs()}
         wait_for(lambda: run.poll() is not None or records(folder, "serving"), 400)
         slurm.ask("scancel", jobs_of(slurm, "serving")[0]["JobId"])
         finish(run, folder, expect=1)
-        assert Counter(job["JobState"] for job in slurm.jobs()) == {"COMPLETED": 5, "CANCELLED": 1}
+        assert Counter(job["JobState"] for job in slurm.jobs()) == {"COMPLETED": 6, "CANCELLED": 1}
         assert not (folder / "results/results.csv").exists()
         finished = records(folder, "*")
         assert 0 < len(records(folder, "serving")) < 5
@@ -86,12 +86,12 @@ def test_a_cancelled_and_resumed_cluster_run_equals_a_local_one(slurm, tmp_path,
     (dump,) = jobs_of(slurm, "opdumps")
     assert (dump["MinMemoryNode"], dump["TimeLimit"], dump["NumCPUs"]) == ("2500M", "00:11:00", "1")
     assert {(job["Partition"], job["Nice"]) for job in slurm.jobs()} == {("site", "7")}
-    assert len(slurm.jobs()) == 9  # The light rules stayed here.
+    assert len(slurm.jobs()) == 10  # The light rules stayed here.
 
     monkeypatch.chdir(folder)
     measure(tmp_path, config, "--no-plots")
     local = computed_rows(tmp_path / "results", config)
-    assert len(local) == 6
+    assert len(local) == 7
     assert computed_rows(folder / "results", config) == local
 
 
