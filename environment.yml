@@ -29,6 +29,7 @@ dependencies:
       - transformers[serving]==5.27.1
       - huggingface-hub>=1
       - tokenizers>=0.21
+      - tqdm>=4.66
       - uvloop>=0.21
       - xopen>=2
       - nvidia-ml-py>=12.535

@@ -15,7 +15,8 @@ from infersweep.errors import CaseFailed
 
 
 @pytest.mark.alone
-def test_a_cpu_passes_without_snakemake(tmp_path):
+def test_a_new_cpu_passes_without_snakemake(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "compiled"))
     (tmp_path / "snakemake.py").write_text("raise ImportError")
     command = [sys.executable, "-m", "infersweep", "doctor", "--device", "cpu", "--out", "out"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)

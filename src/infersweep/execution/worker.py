@@ -13,6 +13,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from tqdm import tqdm
+
 from infersweep.errors import CaseFailed, CaseSkipped, InputError
 from infersweep.execution import leases
 from infersweep.execution.collector import making_lasting_objects
@@ -113,6 +115,8 @@ def _isolate(log: Path) -> None:
         os.dup2(stream.fileno(), 2)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # When memory runs out, spare the supervisor.
+    # Downloads and torch.compile use tqdm. Python would warn that a worker's quick exit left its usual lock behind.
+    tqdm.set_lock(threading.RLock())
     threading.Thread(target=_die_with_supervisor, daemon=True).start()
 
 

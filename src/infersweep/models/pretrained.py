@@ -1,24 +1,16 @@
 """Loads a checkpoint with transformers' own code. The model's code is never run."""
 
-import threading
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from tqdm import tqdm
 
 from infersweep.errors import CaseFailed, CaseSkipped
 from infersweep.execution.host import version_of
 from infersweep.inputs.hub import local_folder, model_file
 from infersweep.inputs.json_files import read_json_object
 from infersweep.measuring.devices import Device
-
-
-def silence_progress_bars() -> None:
-    transformers.logging.disable_progress_bar()
-    # Its own lock is for several processes, and Python would warn that a worker's quick exit left it behind.
-    tqdm.set_lock(threading.RLock())
 
 
 def context_of(model: Any) -> int | None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
+import transformers
 
 from infersweep.errors import CaseFailed, CaseSkipped
 from infersweep.execution.worker import RunCase, Workspace
@@ -14,7 +15,7 @@ from infersweep.measuring.conditions import watch_conditions
 from infersweep.measuring.devices import Device
 from infersweep.measuring.sampling import Budget, sample_rounds
 from infersweep.measuring.torch_devices import leased_device, use_threads
-from infersweep.models.pretrained import Pretrained, silence_progress_bars
+from infersweep.models.pretrained import Pretrained
 from infersweep.recipes.plans import MIXED
 from infersweep.recipes.slow_paths import Use, notes_on
 from infersweep.recipes.storage import weight_bytes
@@ -32,7 +33,7 @@ _MOST_CHARACTERS_PER_TOKEN = 32
 
 @contextmanager
 def open_session(workspace: Workspace) -> Iterator[RunCase[GenerateSpec]]:
-    silence_progress_bars()
+    transformers.logging.disable_progress_bar()
     with leased_device(workspace.setup["device"]) as device:
         use_threads(device)
         yield lambda spec, attachments: _run(spec, device)

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import transformers
+
 from infersweep.execution.worker import RunCase, Workspace
 from infersweep.measuring.devices import Device
 from infersweep.measuring.torch_devices import leased_device, use_threads
-from infersweep.models.pretrained import silence_progress_bars
 from infersweep.recipes.plans import MIXED
 from infersweep.records.record import Metric, Outcome
 from infersweep.studies.quantize.bench import Bench
@@ -20,7 +21,7 @@ from infersweep.studies.quantize.spec import QuantizeSpec
 
 @contextmanager
 def open_session(workspace: Workspace) -> Iterator[RunCase[QuantizeSpec]]:
-    silence_progress_bars()
+    transformers.logging.disable_progress_bar()
     with leased_device(workspace.setup["device"]) as device, tempfile.TemporaryDirectory() as scratch:
         use_threads(device)
         yield _Session(device, workspace, Path(scratch)).run
