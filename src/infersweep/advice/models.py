@@ -24,14 +24,24 @@ def best_plan(rows: Sequence[QuantizeRow], max_kl: float) -> Answer:
         )
         return answer(answer="none", finding=finding, assumptions=assumptions)
     best = min(within, key=lambda row: (mixed.products_ms.get(row.plan, float("inf")), row.weight_bytes, row.kl))
-    saved = f" It is in quantize/{slug(best.name)}/model/." if best.is_saved else ""
-    if best.plan not in (MIXED, "baseline"):
-        saved = f" It is not saved: for that, set the entry's max_kl to {max_kl:g}."
     finding = (
         f"{first.name}: within a KL of {max_kl:g}, ship the {best.plan} plan, {best.size_in_words} at "
-        f"{best.kl_in_words}.{saved}"
+        f"{best.kl_in_words}.{_where_to_get(best, max_kl)}"
     )
     return answer(answer=best.plan, low=best.kl_low, high=best.kl_high, finding=finding, assumptions=assumptions)
+
+
+def _where_to_get(best: QuantizeRow, max_kl: float) -> str:
+    if best.is_saved:
+        return f" It is in quantize/{slug(best.name)}/model/."
+    if set(best.shares) == {"baseline"} or best.chosen == "true":
+        return ""
+    settings = [] if best.plan == MIXED else [f"recipes: [{best.plan}]"]
+    if max_kl != best.max_kl:
+        settings.append(f"max_kl: {max_kl:g}")
+    return (
+        f" It is not saved. To save it, give the entry {' and '.join(settings)}." if settings else " It is not saved."
+    )
 
 
 def best_whole_recipe(rows: Sequence[GenerateRow], max_kl: float) -> Answer:

@@ -11,8 +11,8 @@ from infersweep.studies.quantize.config import FEWEST_TOKENS
 Window = list[int]
 
 _WINDOW_TOKENS = 256
-_FEWEST_WINDOWS = 6
-"""Of a part. With fewer, one passage would decide its KL."""
+_FEWEST_WINDOWS = 9
+"""Of a part: one for each block of its KL's interval. With fewer, a single passage weighs too much."""
 _PHRASE_TOKENS = 8
 _MAX_TEXT_BYTES = 64 * 2**20
 _MOST_CHARACTERS_PER_TOKEN = 32
