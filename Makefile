@@ -2,15 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-slurm test-install test-howto test-caches lint setup reference rulegraph lock
+.PHONY: demo test test-slow test-slurm test-install test-howto test-caches lint setup reference rulegraph lock
 
 demo: setup
 	$(BIN)/snakemake --cores all
 
 # Most of the time goes to starting processes, so the tests that read no clock run two at a time.
+TWO_AT_A_TIME := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
 test: setup
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'not (alone or gpu or slurm or install or sweep or howto)'
-	$(BIN)/pytest -m 'alone or gpu'
+	$(TWO_AT_A_TIME) -m 'not (alone or gpu or slow or slurm or install or sweep or howto)'
+	$(BIN)/pytest -m '(alone or gpu) and not slow'
+
+test-slow: setup
+	$(TWO_AT_A_TIME) -m 'slow and not alone'
+	$(BIN)/pytest -m 'slow and alone'
 
 # As root, with Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 test-slurm: setup

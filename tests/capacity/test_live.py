@@ -23,6 +23,7 @@ def test_a_mixed_point_finds_what_a_prompt_costs_the_streams(tmp_path, entry):
     assert float(mixed["stall_ms"]) == pytest.approx(200 * 0.2 + 30, rel=0.2)
 
 
+@pytest.mark.slow
 def test_the_load_test_wins_over_a_sweep_that_no_longer_holds(tmp_path, entry, plan):
     """The server takes 10 ms over a request while it is swept, and 40 ms from then on: 25 requests/s at the most."""
     server = BatchingServer(Limits(max_num_seqs=1), Costs(step_ms=0, prefill_token_ms=0.1, request_ms=0))

@@ -15,6 +15,7 @@ from infersweep.errors import CaseFailed
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_a_new_cpu_passes_without_snakemake(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "compiled"))
     (tmp_path / "snakemake.py").write_text("raise ImportError")

@@ -44,6 +44,7 @@ def generate(folder, model, expect=0, plots=False, **entry):
     return read_table(folder / "results/tables/generate.csv")
 
 
+@pytest.mark.slow
 def test_a_real_model_loses_a_little_quality_and_most_of_its_bytes_and_joins_the_board(tmp_path):
     settings = {"recipes": ["baseline", "int8wo"], "dtype": "float32", "quality_tokens": 256}
     baseline, int8 = generate(tmp_path, SMOL, plots=True, **settings)

@@ -175,6 +175,7 @@ def test_a_launched_server_that_dies_under_load_costs_only_that_point(basics, tm
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_a_killed_search_resumes_ranks_its_variants_and_is_compared(basics, tmp_path):
     # A request holds a slot for 10 ms, and 4 ms for each of 19 more tokens. So a slot serves 11.6 a second at most.
     entry = basics | {

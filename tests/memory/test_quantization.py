@@ -513,6 +513,7 @@ def test_deepseek_v3_in_fp8_stops_at_tp_16(shipped):
     assert "18432 is 576 on each card, which is no multiple of 128" in model.storage.tp_misfit(model.inventory, 32, 1)
 
 
+@pytest.mark.slow
 def test_every_shipped_quantization_is_read_in_full(shipped):
     configs = [path for path in shipped.glob("*_config.json") if "hf_quant" not in path.name]
     quantized = [path for path in configs if read_declared(str(path), read_config(str(path))[0], path)[0]]

@@ -284,6 +284,7 @@ def real_dumps(samples):
     return [RealDump(samples / "opdumps", name) for name in DUMPS]
 
 
+@pytest.mark.slow
 def test_planted_edits_are_found_exactly(real_dumps):
     trials = [real_dumps[seed % len(real_dumps)].trial(seed, edits=1 + seed % 3) for seed in range(200)]
     assert sum(made == found for made, found, _ in trials) >= 190

@@ -32,6 +32,7 @@ def test_prompts_have_the_length_that_transformers_counts(model, api):
         assert len(encoded["input_ids"]) == isl
 
 
+@pytest.mark.slow
 def test_transformers_serve_is_launched_and_swept(tmp_path):
     decode = {"isl": [40], "osl": 6, "concurrency": [1], "samples": 1}
     entry = {"name": "smol", "model": SMOL, "launch": {"engine": "transformers", "device": "cpu"}, "decode": decode}
@@ -65,6 +66,7 @@ def estimate(name, model, system, engine="vllm", **keys):
     }
 
 
+@pytest.mark.slow
 def test_aiconfigurators_own_figures_are_reproduced(samples, tmp_path):
     expected = read_table(samples / "serving/aic012_ttft.csv")
     groups = itertools.groupby(expected, lambda row: (row["model"], row["system"], row["backend"]))
