@@ -29,6 +29,7 @@ def test_a_new_cpu_passes_without_snakemake(tmp_path, monkeypatch):
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_planted_faults_cost_only_their_own_lines_and_the_file_names_no_one(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
     from planted_faults import FaultyRunner

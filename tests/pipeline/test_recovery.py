@@ -58,6 +58,7 @@ def undisturbed(tmp_path_factory):
     return steps_done(folder), computed_rows(folder / "results", config), folder
 
 
+@pytest.mark.slow
 def test_no_job_runs_during_a_timing_however_many_snakemake_starts(undisturbed):
     spans = [json.loads(content) for content in records(undisturbed[2], "*").values()]
     timed, others = ([each for each in spans if (each["study"] == "serving") == wanted] for wanted in (True, False))
@@ -84,6 +85,7 @@ def kill_a_run(folder, config, way, step, delay_s):
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.slow
 def test_the_same_command_resumes_after_a_kill_at_any_moment(undisturbed, tmp_path, seed):
     """One folder's run is killed in each of the ways, in its first, second and last third, and resumed each time."""
     steps, expected, _ = undisturbed
@@ -104,6 +106,7 @@ def test_the_same_command_resumes_after_a_kill_at_any_moment(undisturbed, tmp_pa
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small disk needs root")
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_leaves_no_old_results_looking_current(tmp_path):
     dumps = [{"name": f"dump{layers}", "synthetic": {"layers": layers, "devices": 2}} for layers in (2, 3)]
     script = """

@@ -167,6 +167,7 @@ def test_renaming_a_dumps_entry_analyses_nothing(tmp_path):
     assert json.loads((folder / "trace.json").read_text())["traceEvents"][0]["args"] == {"name": "after (synthetic)"}
 
 
+@pytest.mark.slow
 def test_a_worker_killed_by_a_signal_costs_one_case_which_the_next_run_retries(tmp_path):
     # An interval this tight is out of reach, so every case takes its full second.
     config = matmul_config(["baseline", "int8wo", "int8dq"], [SMALL], {"timing": {"max_time_s": 1, "precision": 1e-9}})
