@@ -25,7 +25,7 @@ def whole_runs_among_damaged(ops: OpSequence) -> tuple[list[int], int, int] | No
             # Of two kinds that are equally common, the later.
             patterns = Counter(piece.tobytes() for piece in reversed(uncut))
             usual = np.frombuffer(patterns.most_common(1)[0][0], ops.codes.dtype)
-            if all(_edits(usual, piece) <= _MOST_EDITS for piece in uncut):
+            if all(_are_few_edits_apart(usual, piece) for piece in uncut):
                 starts = [int(edges[at]) for at, piece in enumerate(pieces) if np.array_equal(piece, usual)]
                 return starts, len(usual), count - len(starts)
     return None
@@ -55,8 +55,11 @@ def _is_cut(pieces: list[Ints]) -> bool:
     return len(before) // 2 <= len(last) < len(before) and np.array_equal(before[: len(last)], last)
 
 
-def _edits(one: Ints, other: Ints) -> int:
-    if abs(len(one) - len(other)) > _MOST_EDITS:
-        return abs(len(one) - len(other))
+def _are_few_edits_apart(one: Ints, other: Ints) -> bool:
+    # Aligning unrelated stretches takes seconds, and their counts of each op already tell them apart.
+    surplus = Counter(one.tolist())
+    surplus.subtract(other.tolist())
+    if sum(map(abs, surplus.values())) > _MOST_EDITS:
+        return False
     places = align(*(Side(names=codes, kernel_ns=np.ones(len(codes))) for codes in (one, other)))
-    return int(sum((each == ABSENT).sum() for each in places))
+    return int(sum((each == ABSENT).sum() for each in places)) <= _MOST_EDITS
